@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(Stair VERSION 0.1.0 LANGUAGES C)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(StairTargets)
+
+foreach(folder support emulator runtime ir frontend lower codegen compiler cli examples)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+include(CTest)
+if(BUILD_TESTING)
+  file(GLOB test_lists CONFIGURE_DEPENDS tests/*/CMakeLists.txt)
+  foreach(list ${test_lists})
+    cmake_path(GET list PARENT_PATH folder)
+    add_subdirectory(${folder})
+  endforeach()
+endif()

@@ -1,0 +1,183 @@
+// Element types and their conversions.
+#include "support/dtype.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+enum family { FAMILY_BOOL, FAMILY_SIGNED, FAMILY_UNSIGNED, FAMILY_FLOAT };
+
+static const struct {
+    const char *name;
+    int size;
+    enum family family;
+    double largest;
+} dtypes[DTYPE_LIMIT] = {
+    [DTYPE_BOOL] = {"bool", 1, FAMILY_BOOL},
+    [DTYPE_I8] = {"i8", 1, FAMILY_SIGNED},
+    [DTYPE_I16] = {"i16", 2, FAMILY_SIGNED},
+    [DTYPE_I32] = {"i32", 4, FAMILY_SIGNED},
+    [DTYPE_I64] = {"i64", 8, FAMILY_SIGNED},
+    [DTYPE_U8] = {"u8", 1, FAMILY_UNSIGNED},
+    [DTYPE_U16] = {"u16", 2, FAMILY_UNSIGNED},
+    [DTYPE_U32] = {"u32", 4, FAMILY_UNSIGNED},
+    [DTYPE_U64] = {"u64", 8, FAMILY_UNSIGNED},
+    [DTYPE_F16] = {"f16", 2, FAMILY_FLOAT, 65504},
+    [DTYPE_BF16] = {"bf16", 2, FAMILY_FLOAT, 0x1.fep127},
+    [DTYPE_F32] = {"f32", 4, FAMILY_FLOAT, FLT_MAX},
+    [DTYPE_F64] = {"f64", 8, FAMILY_FLOAT, DBL_MAX},
+};
+
+bool dtype_is_valid(int64_t number) {
+    return number > 0 && number < DTYPE_LIMIT && dtypes[number].name;
+}
+
+const char *dtype_name(enum dtype dtype) {
+    return dtype_is_valid(dtype) ? dtypes[dtype].name : "none";
+}
+
+enum dtype dtype_from_name(const char *name, size_t length) {
+    for (int i = 0; i < DTYPE_LIMIT; i++)
+        if (dtypes[i].name && strlen(dtypes[i].name) == length && !memcmp(dtypes[i].name, name, length))
+            return (enum dtype)i;
+    return DTYPE_NONE;
+}
+
+int dtype_size(enum dtype dtype) {
+    return dtypes[dtype].size;
+}
+
+bool dtype_is_float(enum dtype dtype) {
+    return dtypes[dtype].family == FAMILY_FLOAT;
+}
+
+bool dtype_is_half(enum dtype dtype) {
+    return dtype == DTYPE_F16 || dtype == DTYPE_BF16;
+}
+
+bool dtype_is_integer(enum dtype dtype) {
+    return dtypes[dtype].family == FAMILY_SIGNED || dtypes[dtype].family == FAMILY_UNSIGNED;
+}
+
+bool dtype_is_signed_integer(enum dtype dtype) {
+    return dtypes[dtype].family == FAMILY_SIGNED;
+}
+
+double dtype_largest(enum dtype dtype) {
+    return dtypes[dtype].largest;
+}
+
+union word {
+    float real;
+    uint32_t bits;
+};
+
+float f16_to_f32(uint16_t bits) {
+    uint32_t sign = (uint32_t)(bits & 0x8000U) << 16, magnitude = bits & 0x7fffU;
+    union word word = {.bits = magnitude << 13};
+    if (magnitude >= 0x7c00U)
+        word.bits |= 0x7f800000U;
+    else if (magnitude >= 0x400U)
+        word.bits += 112U << 23;
+    else
+        word.real = (float)magnitude * 0x1p-24F;
+    word.bits |= sign;
+    return word.real;
+}
+
+float bf16_to_f32(uint16_t bits) {
+    return (union word){.bits = (uint32_t)bits << 16}.real;
+}
+
+uint16_t f16_from_f32(float value) {
+    union word word = {value};
+    uint32_t sign = word.bits >> 16 & 0x8000U;
+    word.bits &= 0x7fffffffU;
+    if (word.bits >= 0x47800000U)
+        return (uint16_t)(sign | (word.bits > 0x7f800000U ? 0x7e00U : 0x7c00U));
+    if (word.bits < 0x38800000U) {
+        word.real += 0.5F; // The sum's last place is a subnormal half's, so the addition does the rounding.
+        return (uint16_t)(sign | (word.bits - 0x3f000000U));
+    }
+    return (uint16_t)(sign | (word.bits - (112U << 23) + 0xfffU + (word.bits >> 13 & 1)) >> 13);
+}
+
+uint16_t bf16_from_f32(float value) {
+    uint32_t bits = (union word){value}.bits;
+    return (uint16_t)(isnan(value) ? bits >> 16 | 0x40U : (bits + 0x7fffU + (bits >> 16 & 1)) >> 16);
+}
+
+float tf32_round(float value) {
+    union word word = {value};
+    if (isfinite(value))
+        word.bits = (word.bits + 0x1000U) & ~0x1fffU;
+    return word.real;
+}
+
+// Rounding to odd on the way to a 16-bit float keeps the two roundings equal to one.
+static float narrow_to_odd(double value) {
+    union word word = {(float)value};
+    if (isfinite(word.real) && (double)word.real != value && !(word.bits & 1))
+        word.bits += fabs((double)word.real) < fabs(value) ? 1U : UINT32_MAX;
+    return word.real;
+}
+
+static int64_t wrap(uint64_t bits, enum dtype dtype) {
+    int unused = 64 - 8 * dtype_size(dtype);
+    if (dtype == DTYPE_BOOL)
+        return bits != 0;
+    return dtype_is_signed_integer(dtype) ? (int64_t)(bits << unused) >> unused : (int64_t)(bits << unused >> unused);
+}
+
+union scalar scalar_load(enum dtype dtype, const void *element) {
+    uint64_t bits = 0;
+    memcpy(&bits, element, (size_t)dtype_size(dtype));
+    switch (dtype) {
+    case DTYPE_F16: return (union scalar){.real = f16_to_f32((uint16_t)bits)};
+    case DTYPE_BF16: return (union scalar){.real = bf16_to_f32((uint16_t)bits)};
+    case DTYPE_F32: return (union scalar){.real = (union word){.bits = (uint32_t)bits}.real};
+    default: return (union scalar){.integer = wrap(bits, dtype)};
+    }
+}
+
+void scalar_store(enum dtype dtype, void *element, union scalar value) {
+    uint64_t bits = (uint64_t)value.integer;
+    if (dtype == DTYPE_F16)
+        bits = f16_from_f32(narrow_to_odd(value.real));
+    else if (dtype == DTYPE_BF16)
+        bits = bf16_from_f32(narrow_to_odd(value.real));
+    else if (dtype == DTYPE_F32)
+        bits = (union word){(float)value.real}.bits;
+    memcpy(element, &bits, (size_t)dtype_size(dtype));
+}
+
+double scalar_to_double(union scalar value, enum dtype dtype) {
+    if (dtype_is_float(dtype))
+        return value.real;
+    return dtype == DTYPE_U64 ? (double)(uint64_t)value.integer : (double)value.integer;
+}
+
+static uint64_t saturate(double value, enum dtype to) {
+    if (isnan(value))
+        return 0;
+    if (to == DTYPE_U64)
+        return value >= 0x1p64 ? UINT64_MAX : (uint64_t)fmax(value, 0);
+    if (to == DTYPE_I64)
+        return (uint64_t)(value >= 0x1p63 ? INT64_MAX : (int64_t)fmax(value, -0x1p63));
+    if (to == DTYPE_U32)
+        return (uint64_t)fmin(fmax(value, 0), UINT32_MAX);
+    return (uint64_t)(int64_t)fmin(fmax(value, INT32_MIN), INT32_MAX);
+}
+
+union scalar scalar_convert(union scalar value, enum dtype from, enum dtype to) {
+    if (to == DTYPE_F32 && !dtype_is_float(from))
+        return (union scalar){.real = from == DTYPE_U64 ? (float)(uint64_t)value.integer : (float)value.integer};
+    if (dtype_is_float(to)) {
+        uint64_t element = 0;
+        scalar_store(to, &element, (union scalar){.real = scalar_to_double(value, from)});
+        return scalar_load(to, &element);
+    }
+    if (!dtype_is_float(from))
+        return (union scalar){.integer = wrap((uint64_t)value.integer, to)};
+    return (union scalar){.integer = to == DTYPE_BOOL ? value.real != 0 : wrap(saturate(value.real, to), to)};
+}

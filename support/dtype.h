@@ -1,0 +1,65 @@
+// Element types, and conversions between them that round as the GPU does.
+#ifndef STAIR_SUPPORT_DTYPE_H
+#define STAIR_SUPPORT_DTYPE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// The numbers are ONNX's. Artifacts store them, so they never change.
+enum dtype {
+    DTYPE_NONE = 0,
+    DTYPE_F32 = 1,
+    DTYPE_U8 = 2,
+    DTYPE_I8 = 3,
+    DTYPE_U16 = 4,
+    DTYPE_I16 = 5,
+    DTYPE_I32 = 6,
+    DTYPE_I64 = 7,
+    DTYPE_BOOL = 9,
+    DTYPE_F16 = 10,
+    DTYPE_F64 = 11,
+    DTYPE_U32 = 12,
+    DTYPE_U64 = 13,
+    DTYPE_BF16 = 16,
+    DTYPE_LIMIT
+};
+
+bool dtype_is_valid(int64_t number);
+const char *dtype_name(enum dtype dtype);
+// Returns DTYPE_NONE for an unknown name.
+enum dtype dtype_from_name(const char *name, size_t length);
+// Bytes in memory. A bool takes one, holding 0 or 1.
+int dtype_size(enum dtype dtype);
+bool dtype_is_float(enum dtype dtype);
+// f16 or bf16.
+bool dtype_is_half(enum dtype dtype);
+// Signed or unsigned; bool is neither.
+bool dtype_is_integer(enum dtype dtype);
+bool dtype_is_signed_integer(enum dtype dtype);
+// The largest finite value of a floating-point type.
+double dtype_largest(enum dtype dtype);
+
+float f16_to_f32(uint16_t bits);
+float bf16_to_f32(uint16_t bits);
+// These round to nearest, ties to even.
+uint16_t f16_from_f32(float value);
+uint16_t bf16_from_f32(float value);
+// Rounds to ten fraction bits, ties away from zero.
+float tf32_round(float value);
+
+// One element of any type: `real` for floating point, else `integer` (which holds the bits of a u64).
+union scalar {
+    double real;
+    int64_t integer;
+};
+
+// Elements need no alignment.
+union scalar scalar_load(enum dtype dtype, const void *element);
+void scalar_store(enum dtype dtype, void *element, union scalar value);
+// Floats round to nearest. A float becomes an integer by truncation, saturating at 32 or 64 bits, with NaN as 0; an
+// integer wraps into a narrower one. Anything but zero is true.
+union scalar scalar_convert(union scalar value, enum dtype from, enum dtype to);
+double scalar_to_double(union scalar value, enum dtype dtype);
+
+#endif
