@@ -3,6 +3,7 @@ project(Stair VERSION 0.1.0 LANGUAGES C)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(StairTargets)
+include(StairDependencies)
 
 foreach(folder support emulator runtime ir frontend lower codegen compiler cli examples)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
@@ -10,8 +11,10 @@ foreach(folder support emulator runtime ir frontend lower codegen compiler cli e
   endif()
 endforeach()
 
-include(CTest)
+option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)
+  enable_testing()
+  include(StairTesting)
   file(GLOB test_lists CONFIGURE_DEPENDS tests/*/CMakeLists.txt)
   foreach(list ${test_lists})
     cmake_path(GET list PARENT_PATH folder)

@@ -1,4 +1,4 @@
-# Compiler settings, and the functions that declare a source folder or a unit test.
+# Compiler settings, and the functions that declare a source folder.
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
@@ -33,12 +33,4 @@ function(stair_folder folder)
   add_library(stair_${folder} STATIC ${sources})
   stair_expose_folder(stair_${folder} ${folder})
   target_link_libraries(stair_${folder} PUBLIC ${ARGN})
-endfunction()
-
-# Declares the cmocka test NAME from NAME.c. Further arguments are the libraries under test.
-function(stair_unit_test name)
-  add_executable(${name} ${name}.c)
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  target_link_libraries(${name} PRIVATE cmocka ${ARGN})
-  add_test(NAME ${name} COMMAND ${name})
 endfunction()
