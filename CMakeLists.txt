@@ -3,6 +3,7 @@ project(Stair VERSION 0.1.0 LANGUAGES C)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(StairTargets)
+include(StairSanitizers)
 include(StairDependencies)
 
 foreach(folder support emulator runtime ir frontend lower codegen compiler cli examples)

@@ -30,6 +30,8 @@ target_include_directories(stair_cuda_headers SYSTEM INTERFACE $<BUILD_INTERFACE
 
 find_program(STAIR_PROTOC protoc-c REQUIRED)
 find_library(STAIR_PROTOBUF_C libprotobuf-c.a REQUIRED)
+# All generated code, which clang-tidy needs before anything is compiled.
+add_custom_target(stair_generated)
 
 # Declares the static library `target` from the protobuf-c code for NAME.proto; its users write #include "NAME.pb-c.h".
 function(stair_protobuf target proto)
@@ -41,6 +43,7 @@ function(stair_protobuf target proto)
   add_custom_command(OUTPUT ${folder}/${name}.pb-c.c ${folder}/${name}.pb-c.h DEPENDS ${proto} VERBATIM
                      COMMAND ${STAIR_PROTOC} --c_out=${folder} --proto_path=${source_folder} ${proto})
   add_library(${target} STATIC ${folder}/${name}.pb-c.c)
+  add_dependencies(stair_generated ${target})
   target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${folder}>)
   target_link_libraries(${target} PUBLIC ${STAIR_PROTOBUF_C})
   # Debian's archive is not position-independent enough to export from a shared library, and a host process may hold

@@ -16,5 +16,7 @@ config.test_source_root = str(tests)
 config.test_exec_root = str(build / "lit")
 config.environment["PATH"] = os.pathsep.join([str(build / "bin"), config.environment["PATH"], "/usr/lib/llvm-22/bin"])
 config.environment |= {
-    name: value for name, value in os.environ.items() if name.startswith(("STAIR_", "CUDA_")) or name == "HOME"
+    name: value
+    for name, value in os.environ.items()
+    if name.startswith(("STAIR_", "CUDA_", "ASAN_", "UBSAN_")) or name == "HOME"
 }

@@ -29,11 +29,13 @@ class Stair:
     ) -> subprocess.CompletedProcess[str]:
         """Runs `stair ARGUMENTS` with `env` added to the environment, and requires that it exits with `status`."""
         command = [str(self.path), *map(str, arguments)]
+        # These two are for a Python that loads sanitized libraries; the command is checked for leaks.
+        inherited = {name: value for name, value in os.environ.items() if name not in ("LD_PRELOAD", "LSAN_OPTIONS")}
         result = subprocess.run(
             command,
             capture_output=True,
             errors="replace",
-            env={**os.environ, **(env or {})},
+            env={**inherited, **(env or {})},
             timeout=timeout,
             check=False,
         )

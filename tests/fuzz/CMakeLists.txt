@@ -1,0 +1,1 @@
+# One libFuzzer target for each reader of untrusted bytes.
