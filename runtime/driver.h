@@ -19,6 +19,7 @@
     X(context_release, "cuDevicePrimaryCtxRelease_v2", PFN_cuDevicePrimaryCtxRelease_v11000)                           \
     X(context_push, "cuCtxPushCurrent_v2", PFN_cuCtxPushCurrent_v4000)                                                 \
     X(context_pop, "cuCtxPopCurrent_v2", PFN_cuCtxPopCurrent_v4000)                                                    \
+    X(context_synchronize, "cuCtxSynchronize", PFN_cuCtxSynchronize_v2000)                                             \
     X(module_load, "cuModuleLoadData", PFN_cuModuleLoadData_v2000)                                                     \
     X(module_unload, "cuModuleUnload", PFN_cuModuleUnload_v2000)                                                       \
     X(module_function, "cuModuleGetFunction", PFN_cuModuleGetFunction_v2000)                                           \

@@ -1,0 +1,161 @@
+// Stair's runtime: loads a compiled model and runs it on an NVIDIA GPU or on the emulator.
+//
+//   device    a GPU or the emulator
+//   model     an artifact loaded onto a device; immutable, and shared freely between threads
+//   executor  the workspace and CUDA graphs that run one model; used by one thread at a time
+//
+// A function that can fail returns a status and leaves a message in stair_last_error(). Nothing here prints, exits or
+// aborts on bad input. Destroying NULL is safe. The calling thread's current CUDA context is left as it was.
+#ifndef STAIR_RUNTIME_H
+#define STAIR_RUNTIME_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define STAIR_API __attribute__((visibility("default")))
+
+typedef enum stair_status {
+    STAIR_OK = 0,
+    STAIR_ERROR_ARGUMENT = 1, // a call that breaks this header's rules
+    STAIR_ERROR_MEMORY = 2,   // host or device memory ran out
+    STAIR_ERROR_FILE = 3,
+    STAIR_ERROR_ARTIFACT = 4,  // damaged, too new, or with no code for the device
+    STAIR_ERROR_INPUT = 5,     // a tensor whose type or shape the model does not take
+    STAIR_ERROR_NO_DEVICE = 6, // no driver, no such GPU, or no emulator library
+    STAIR_ERROR_DEVICE = 7,    // the driver reported a failure, or a check found one
+    STAIR_ERROR_COMPILE = 8
+} stair_status;
+
+// The numbers are ONNX's. A bool is one byte that holds 0 or 1.
+typedef enum stair_dtype {
+    STAIR_NO_DTYPE = 0,
+    STAIR_F32 = 1,
+    STAIR_U8 = 2,
+    STAIR_I8 = 3,
+    STAIR_U16 = 4,
+    STAIR_I16 = 5,
+    STAIR_I32 = 6,
+    STAIR_I64 = 7,
+    STAIR_BOOL = 9,
+    STAIR_F16 = 10,
+    STAIR_F64 = 11,
+    STAIR_U32 = 12,
+    STAIR_U64 = 13,
+    STAIR_BF16 = 16
+} stair_dtype;
+
+// Device memory belongs to the device's primary context, which is the one that the CUDA runtime and PyTorch use.
+typedef enum stair_memory { STAIR_HOST = 0, STAIR_DEVICE = 1 } stair_memory;
+
+typedef struct stair_device stair_device;
+typedef struct stair_model stair_model;
+typedef struct stair_tensor_info stair_tensor_info;
+typedef struct stair_executor stair_executor;
+
+STAIR_API const char *stair_version(void);
+// The message of the calling thread's last failure, valid until that thread's next call into the runtime.
+STAIR_API const char *stair_last_error(void);
+// Releases a string that a function returned through a `char **`.
+STAIR_API void stair_string_destroy(char *string);
+
+// ---- Devices
+
+enum {
+    // Runs everything a second time with each tensor in its own poisoned allocation, and fails if the results differ.
+    // On the emulator it also turns on the race, ordering and uninitialised-read checks.
+    STAIR_DEVICE_CHECK = 1,
+    // Has the emulator count instructions and memory traffic, for stair_device_stats.
+    STAIR_DEVICE_STATS = 2,
+    // Launches each kernel by itself instead of replaying a CUDA graph.
+    STAIR_DEVICE_NO_GRAPHS = 4
+};
+
+// `name` is "cuda", "cuda:N", "emu", "emu:sm_90" or "auto". "auto" takes a GPU if there is one, else the emulator.
+// "emu" emulates the newest architecture of the model that is loaded onto it. A process emulates one architecture at a
+// time, so models that are loaded together must agree on one. `flags` is 0 or a sum of STAIR_DEVICE_* values.
+STAIR_API stair_status stair_device_create(const char *name, unsigned flags, stair_device **device);
+// Models that were loaded onto the device stay usable.
+STAIR_API void stair_device_destroy(stair_device *device);
+// Such as "NVIDIA H100 80GB HBM3".
+STAIR_API const char *stair_device_name(const stair_device *device);
+STAIR_API int stair_device_is_emulator(const stair_device *device);
+// The compute capability times ten, such as 90; 0 for "emu", which has none until a model is loaded.
+STAIR_API int stair_device_capability(const stair_device *device);
+// The emulator's counts for each kernel since the device was created, as JSON.
+STAIR_API stair_status stair_device_stats(const stair_device *device, char **json);
+
+// ---- Models
+
+// Verifies the artifact, and loads the best code that it has for the device and that code's weights. The file or the
+// bytes are not needed afterwards. With a NULL device the model can be examined but not run.
+// An artifact holds executable code: load only those that you trust.
+STAIR_API stair_status stair_model_load(const stair_device *device, const char *path, stair_model **model);
+STAIR_API stair_status stair_model_load_bytes(const stair_device *device, const void *bytes, size_t size,
+                                              stair_model **model);
+// Destroy the model's executors first.
+STAIR_API void stair_model_destroy(stair_model *model);
+// The architecture whose code was loaded, such as "sm_90"; NULL with no device.
+STAIR_API const char *stair_model_arch(const stair_model *model);
+// What `stair inspect --json` prints.
+STAIR_API stair_status stair_model_describe(const stair_model *model, char **json);
+
+STAIR_API int stair_model_input_count(const stair_model *model);
+STAIR_API int stair_model_output_count(const stair_model *model);
+// These return NULL for an index out of range. The result lives as long as the model.
+STAIR_API const stair_tensor_info *stair_model_input(const stair_model *model, int index);
+STAIR_API const stair_tensor_info *stair_model_output(const stair_model *model, int index);
+// The index of the input of that name, or -1.
+STAIR_API int stair_model_find_input(const stair_model *model, const char *name);
+
+STAIR_API const char *stair_tensor_name(const stair_tensor_info *tensor);
+STAIR_API stair_dtype stair_tensor_dtype(const stair_tensor_info *tensor);
+STAIR_API int stair_tensor_rank(const stair_tensor_info *tensor);
+// One size for each axis; -1 where it varies from run to run.
+STAIR_API const int64_t *stair_tensor_shape(const stair_tensor_info *tensor);
+
+// ---- Executors
+//
+// Set every input, ask for the outputs' shapes, set every output, and run. Settings last until they are changed.
+// Tensors are dense and row-major. The `data` of an empty tensor may be NULL. A device pointer is used in place if it
+// is a multiple of 16 (and, for an output, overlaps no input); otherwise the tensor is staged through a copy.
+
+STAIR_API stair_status stair_executor_create(const stair_model *model, stair_executor **executor);
+// Waits for runs that have not finished.
+STAIR_API void stair_executor_destroy(stair_executor *executor);
+
+// The shape is copied; the data is read by each run.
+STAIR_API stair_status stair_executor_set_input(stair_executor *executor, int index, stair_dtype dtype, int rank,
+                                                const int64_t *shape, const void *data, stair_memory memory);
+// The shape and byte size that an output has for the current inputs. `*shape` is valid until an input is set again.
+// Either pointer may be NULL.
+STAIR_API stair_status stair_executor_output_shape(stair_executor *executor, int index, const int64_t **shape,
+                                                   size_t *bytes);
+STAIR_API stair_status stair_executor_set_output(stair_executor *executor, int index, void *data, size_t capacity,
+                                                 stair_memory memory);
+
+// `stream` is a CUstream or cudaStream_t; NULL, the default, is the legacy default stream. An executor's runs share its
+// workspace, so a run on a new stream must be ordered after the last one on the old.
+STAIR_API stair_status stair_executor_set_stream(stair_executor *executor, void *stream);
+// The scratch memory that a run with the current inputs needs.
+STAIR_API stair_status stair_executor_workspace_bytes(stair_executor *executor, size_t *bytes);
+// Lends device memory, aligned to 256 bytes, as the workspace. With NULL, the default, the executor has its own.
+STAIR_API stair_status stair_executor_set_workspace(stair_executor *executor, void *memory, size_t bytes);
+// Allocates what a run with the current inputs and outputs needs. A run does this by itself, but cannot while its
+// stream is being captured. A captured graph stays valid until the executor is destroyed or has to allocate again.
+STAIR_API stair_status stair_executor_prepare(stair_executor *executor);
+
+// With a tensor in host memory this returns when the outputs are there. With all in device memory it returns once the
+// work is queued on the stream. A run with the shapes of an earlier one allocates nothing.
+STAIR_API stair_status stair_executor_run(stair_executor *executor);
+// Waits for the executor's stream, and reports a kernel's failure.
+STAIR_API stair_status stair_executor_synchronize(stair_executor *executor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

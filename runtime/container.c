@@ -1,0 +1,145 @@
+// Reads and writes the frame of a .stair file.
+#include "runtime/container.h"
+
+#include "support/map.h"
+
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "headers and weights are used as they are stored");
+
+struct header {
+    unsigned char magic[8];
+    uint32_t version, feature_bytes;
+};
+
+struct trailer {
+    uint64_t plan_offset, checksum;
+    unsigned char mark[8];
+};
+
+_Static_assert(sizeof(struct header) == CONTAINER_HEADER_BYTES, "no padding");
+_Static_assert(sizeof(struct trailer) == CONTAINER_TRAILER_BYTES, "no padding");
+
+static const struct header current_header = {{0x89, 'S', 'T', 'A', 'I', 'R', '\r', '\n'}, CONTAINER_VERSION, 0};
+static const struct trailer empty_trailer = {.mark = {'S', 'T', 'A', 'I', 'R', 'E', 'N', 'D'}};
+
+static uint64_t checksum(const struct mapped_file *file, size_t size) {
+    const size_t piece = (size_t)8 << 20;
+    XXH3_state_t state;
+    XXH3_INITSTATE(&state);
+    XXH3_64bits_reset(&state);
+    for (size_t offset = 0; offset < size; offset += piece) {
+        size_t length = size - offset < piece ? size - offset : piece;
+        XXH3_64bits_update(&state, file->bytes + offset, length);
+        file_drop_pages(file, offset, length);
+    }
+    return XXH3_64bits_digest(&state);
+}
+
+static bool starts_with(const struct mapped_file *file, const char *text) {
+    return file->size >= strlen(text) && memcmp(file->bytes, text, strlen(text)) == 0;
+}
+
+static bool check_magic(const struct mapped_file *file, struct error *error) {
+    size_t compared = file->size < sizeof current_header.magic ? file->size : sizeof current_header.magic;
+    if (file->size == 0)
+        return error_set(error, "not a Stair artifact: it is empty");
+    if (starts_with(file, "version https://git-lfs"))
+        return error_set(error, "not a Stair artifact but a Git LFS pointer; fetch the file with `git lfs pull`");
+    if (memcmp(file->bytes, current_header.magic, compared) != 0)
+        return error_set(error, "not a Stair artifact; `stair compile` makes one from a model");
+    return true;
+}
+
+bool container_open(const struct mapped_file *file, size_t *plan_offset, size_t *plan_bytes, struct error *error) {
+    static const char truncated[] = "the artifact is truncated; copy or compile it again";
+    static const char damaged[] = "the artifact is damaged (%s); copy or compile it again";
+    struct header header;
+    struct trailer trailer;
+    if (!check_magic(file, error))
+        return false;
+    if (file->size < sizeof header + sizeof trailer)
+        return error_set(error, truncated);
+    size_t end = file->size - sizeof trailer;
+    memcpy(&header, file->bytes, sizeof header);
+    memcpy(&trailer, file->bytes + end, sizeof trailer);
+    if (header.version > CONTAINER_VERSION)
+        return error_set(error,
+                         "the artifact has format version %u, from a newer Stair, and this one reads up to %d; "
+                         "upgrade Stair, or compile the model again with this one",
+                         header.version, CONTAINER_VERSION);
+    if (memcmp(trailer.mark, empty_trailer.mark, sizeof trailer.mark) != 0)
+        return error_set(error, truncated);
+    if (checksum(file, end + offsetof(struct trailer, checksum)) != trailer.checksum)
+        return error_set(error, damaged, "its checksum does not match");
+    if (header.version == 0 || trailer.plan_offset > end || trailer.plan_offset < sizeof header + header.feature_bytes)
+        return error_set(error, damaged, "its header is inconsistent");
+    // Version 1 defines no optional features, so any that is listed comes from a later Stair.
+    if (header.feature_bytes != 0)
+        return error_set(error,
+                         "the artifact needs features of a newer Stair (%.*s); "
+                         "upgrade Stair, or compile the model again with this one",
+                         header.feature_bytes < 200 ? (int)header.feature_bytes : 200, file->bytes + sizeof header);
+    *plan_offset = trailer.plan_offset;
+    *plan_bytes = end - trailer.plan_offset;
+    return true;
+}
+
+struct container_writer {
+    XXH3_state_t checksum;
+    struct arena *arena;
+    struct output_file *output;
+    struct error *error;
+    struct map blobs;
+};
+
+static bool put(struct container_writer *writer, const void *bytes, size_t size) {
+    XXH3_64bits_update(&writer->checksum, bytes, size);
+    return output_write(writer->output, bytes, size, writer->error);
+}
+
+struct container_writer *container_begin(struct arena *arena, struct output_file *output, const char *features,
+                                         struct error *error) {
+    // The hash state needs more alignment than an arena gives.
+    const size_t alignment = _Alignof(struct container_writer);
+    char *memory = arena_allocate(arena, 1, sizeof(struct container_writer) + alignment);
+    struct container_writer *writer = (void *)(memory + alignment - (uintptr_t)memory % alignment);
+    writer->arena = writer->blobs.arena = arena;
+    writer->output = output;
+    writer->error = error;
+    XXH3_64bits_reset(&writer->checksum);
+    struct header header = current_header;
+    header.feature_bytes = (uint32_t)strlen(features);
+    return put(writer, &header, sizeof header) && put(writer, features, header.feature_bytes) ? writer : NULL;
+}
+
+Plan__Blob *container_add(struct container_writer *writer, const void *bytes, size_t size) {
+    static const char zeros[CONTAINER_ALIGNMENT];
+    XXH128_hash_t hash = XXH3_128bits(bytes, size);
+    const uint64_t key[] = {hash.low64, hash.high64, size};
+    Plan__Blob *blob = map_get(&writer->blobs, key, sizeof key);
+    if (blob)
+        return blob;
+    if (!put(writer, zeros, -writer->output->size % CONTAINER_ALIGNMENT))
+        return NULL;
+    blob = ARENA_NEW(writer->arena, Plan__Blob);
+    plan__blob__init(blob);
+    blob->offset = writer->output->size;
+    blob->bytes = size;
+    map_put(&writer->blobs, key, sizeof key, blob);
+    return put(writer, bytes, size) ? blob : NULL;
+}
+
+bool container_finish(struct container_writer *writer, const Plan__Plan *plan) {
+    struct trailer trailer = empty_trailer;
+    trailer.plan_offset = writer->output->size;
+    uint8_t *packed = ARENA_ARRAY(writer->arena, uint8_t, plan__plan__get_packed_size(plan));
+    if (!put(writer, packed, plan__plan__pack(plan, packed)))
+        return false;
+    XXH3_64bits_update(&writer->checksum, &trailer, offsetof(struct trailer, checksum));
+    trailer.checksum = XXH3_64bits_digest(&writer->checksum);
+    return output_write(writer->output, &trailer, sizeof trailer, writer->error);
+}

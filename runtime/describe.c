@@ -1,0 +1,186 @@
+// Describes a model as JSON. Counts and sizes that depend on the shapes are given for the typical ones.
+#include "runtime/model.h"
+
+#include "support/dtype.h"
+#include "support/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+// An expression's text can be exponentially longer than the expression.
+enum { MAX_EXPRESSION_DEPTH = 8 };
+
+struct description {
+    struct arena arena;
+    struct text json;
+    struct plan_values values;
+    int64_t launches, *kernel_launches;
+};
+
+static void put_expression(struct text *text, const Plan__Plan *plan, uint32_t index, int depth) {
+    static const char *const forms[][2] = {
+        [PLAN__EXPRESSION__OP__ADD] = {"(", " + "},       [PLAN__EXPRESSION__OP__MULTIPLY] = {"(", " * "},
+        [PLAN__EXPRESSION__OP__DIVIDE] = {"(", " // "},   [PLAN__EXPRESSION__OP__MODULO] = {"(", " % "},
+        [PLAN__EXPRESSION__OP__MINIMUM] = {"min(", ", "}, [PLAN__EXPRESSION__OP__MAXIMUM] = {"max(", ", "}};
+    const Plan__Expression *expression = plan->expressions[index];
+    if (expression->op == PLAN__EXPRESSION__OP__CONSTANT) {
+        text_format(text, "%" PRId64, expression->value);
+    } else if (expression->op == PLAN__EXPRESSION__OP__SYMBOL) {
+        text_put(text, plan->symbols[expression->value]->name);
+    } else if (expression->op == PLAN__EXPRESSION__OP__MULTIPROCESSORS) {
+        text_put(text, "multiprocessors");
+    } else if (depth == MAX_EXPRESSION_DEPTH) {
+        text_put(text, "...");
+    } else {
+        bool is_bare = depth == 0 && expression->op < PLAN__EXPRESSION__OP__MINIMUM;
+        text_put(text, is_bare ? "" : forms[expression->op][0]);
+        put_expression(text, plan, expression->left, depth + 1);
+        text_put(text, forms[expression->op][1]);
+        put_expression(text, plan, expression->right, depth + 1);
+        text_put(text, is_bare ? "" : ")");
+    }
+}
+
+static void put_tensors(struct text *json, const Plan__Plan *plan, Plan__Tensor **tensors, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        text_put(json, i ? ", {\"name\": " : "{\"name\": ");
+        text_quote(json, tensors[i]->name);
+        text_format(json, ", \"dtype\": \"%s\", \"shape\": [", dtype_name((enum dtype)tensors[i]->dtype));
+        for (size_t axis = 0; axis < tensors[i]->n_shape; axis++) {
+            struct text size = {.arena = json->arena};
+            put_expression(&size, plan, tensors[i]->shape[axis], 0);
+            text_put(json, axis ? ", " : "");
+            if (plan->expressions[tensors[i]->shape[axis]]->op == PLAN__EXPRESSION__OP__CONSTANT)
+                text_put(json, text_string(&size));
+            else
+                text_quote(json, text_string(&size));
+        }
+        text_put(json, "]}");
+    }
+}
+
+static void put_dimensions(struct text *json, const Plan__Plan *plan) {
+    const char *separator = "";
+    for (size_t i = 0; i < plan->n_symbols; i++) {
+        const Plan__Symbol *symbol = plan->symbols[i];
+        if (symbol->kind != PLAN__SYMBOL__KIND__DIMENSION)
+            continue;
+        text_format(json, "%s{\"name\": ", separator);
+        text_quote(json, symbol->name);
+        text_format(json, ", \"min\": %" PRId64 ", \"max\": %" PRId64 ", \"typical\": %" PRId64 "}", symbol->minimum,
+                    symbol->maximum, symbol->typical);
+        separator = ", ";
+    }
+}
+
+static void put_kernel(struct text *json, const Plan__Kernel *kernel, int64_t launches) {
+    text_put(json, "{\"name\": ");
+    text_quote(json, kernel->name);
+    text_put(json, ", \"schedule\": ");
+    text_quote(json, kernel->schedule);
+    text_format(json,
+                ", \"launches\": %" PRId64 ", \"threads\": %u, \"registers\": %u, \"shared_bytes\": %u, "
+                "\"spill_bytes\": %u, \"ptx_bytes\": %" PRIu64 ", \"cubin_bytes\": %" PRIu64 ", \"sources\": [",
+                launches, kernel->block[0] * kernel->block[1] * kernel->block[2], kernel->registers,
+                kernel->static_shared_bytes + kernel->dynamic_shared_bytes, kernel->spill_bytes, kernel->ptx->bytes,
+                kernel->cubin ? kernel->cubin->bytes : 0);
+    for (size_t i = 0; i < kernel->n_sources; i++) {
+        text_put(json, i ? ", " : "");
+        text_quote(json, kernel->sources[i]);
+    }
+    text_put(json, "]}");
+}
+
+static stair_status count_step(void *context, const Plan__Step *step) {
+    struct description *description = context;
+    description->launches += step->kind != PLAN__STEP__KIND__REQUIRE;
+    if (step->kind == PLAN__STEP__KIND__LAUNCH)
+        description->kernel_launches[step->kernel]++;
+    return STAIR_OK;
+}
+
+static uint64_t weight_bytes(struct arena *arena, const Plan__Plan *plan, const Plan__Variant *variant) {
+    bool *is_counted = ARENA_ARRAY(arena, bool, plan->n_weights);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < variant->n_buffers; i++) {
+        const Plan__Buffer *buffer = variant->buffers[i];
+        if (buffer->kind != PLAN__BUFFER__KIND__WEIGHT || is_counted[buffer->index])
+            continue;
+        is_counted[buffer->index] = true;
+        bytes += plan->weights[buffer->index]->bytes;
+    }
+    return bytes;
+}
+
+static stair_status put_variant(struct description *description, const Plan__Variant *variant) {
+    struct text *json = &description->json;
+    description->launches = 0;
+    description->kernel_launches = ARENA_ARRAY(&description->arena, int64_t, variant->n_kernels);
+    TRY(plan_walk(&description->values, variant, count_step, description));
+    text_put(json, "{\"arch\": ");
+    text_quote(json, variant->arch);
+    text_format(json,
+                ", \"launches\": %" PRId64 ", \"workspace_bytes\": %" PRId64 ", \"weight_bytes\": %" PRIu64
+                ", \"kernels\": [",
+                description->launches, description->values.expressions[variant->workspace_bytes],
+                weight_bytes(&description->arena, description->values.plan, variant));
+    for (size_t i = 0; i < variant->n_kernels; i++) {
+        text_put(json, i ? ", " : "");
+        put_kernel(json, variant->kernels[i], description->kernel_launches[i]);
+    }
+    text_put(json, "]}");
+    return STAIR_OK;
+}
+
+static stair_status put_model(struct description *description, const struct stair_model *model) {
+    const Plan__Plan *plan = model->plan;
+    struct text *json = &description->json;
+    struct plan_values *values = &description->values;
+    json->arena = &description->arena;
+    *values = (struct plan_values){.plan = plan, .multiprocessors = model->variant ? model->device.multiprocessors : 1};
+    values->symbols = ARENA_ARRAY(json->arena, int64_t, plan->n_symbols);
+    values->expressions = ARENA_ARRAY(json->arena, int64_t, plan->n_expressions);
+    for (size_t i = 0; i < plan->n_symbols; i++)
+        values->symbols[i] =
+            plan->symbols[i]->kind == PLAN__SYMBOL__KIND__DIMENSION ? plan->symbols[i]->typical : PLAN_UNDEFINED;
+    plan_evaluate(values);
+
+    text_put(json, "{\"producer\": ");
+    text_quote(json, plan->producer);
+    text_put(json, ", \"dimensions\": [");
+    put_dimensions(json, plan);
+    text_put(json, "], \"inputs\": [");
+    put_tensors(json, plan, plan->inputs, plan->n_inputs);
+    text_put(json, "], \"outputs\": [");
+    put_tensors(json, plan, plan->outputs, plan->n_outputs);
+    text_put(json, "], \"variants\": [");
+    for (size_t i = 0; i < plan->n_variants; i++) {
+        text_put(json, i ? ", " : "");
+        TRY(put_variant(description, plan->variants[i]));
+    }
+    text_put(json, "]}");
+    return STAIR_OK;
+}
+
+static stair_status put_model_guarded(struct description *description, const struct stair_model *model,
+                                      jmp_buf *on_exhaustion) {
+    description->arena.on_exhaustion = on_exhaustion;
+    if (setjmp(*on_exhaustion))
+        return STATUS_NO_MEMORY();
+    return put_model(description, model);
+}
+
+stair_status stair_model_describe(const stair_model *model, char **json) {
+    REQUIRE_ARGUMENT(model && json, "a pointer is NULL");
+    struct description description = {0};
+    jmp_buf on_exhaustion;
+    stair_status status = put_model_guarded(&description, model, &on_exhaustion);
+    *json = status == STAIR_OK ? malloc(description.json.length + 1) : NULL;
+    if (*json)
+        memcpy(*json, description.json.bytes, description.json.length + 1);
+    else if (status == STAIR_OK)
+        status = STATUS_NO_MEMORY();
+    arena_release(&description.arena);
+    return status;
+}

@@ -1,0 +1,144 @@
+// Creates executors and takes their settings.
+#include "runtime/executor.h"
+
+#include "support/dtype.h"
+
+#include <stdlib.h>
+
+static bool allocate_arrays(struct stair_executor *executor) {
+    const Plan__Plan *plan = executor->model->plan;
+    // One more than needed, since calloc may return NULL for nothing.
+    executor->inputs = calloc(executor->port_count + 1, sizeof *executor->inputs);
+    executor->buffers = calloc(executor->model->variant->n_buffers + 1, sizeof *executor->buffers);
+    executor->values.symbols = calloc(plan->n_symbols + 1, sizeof(int64_t));
+    executor->values.expressions = calloc(plan->n_expressions + 1, sizeof(int64_t));
+    return executor->inputs && executor->buffers && executor->values.symbols && executor->values.expressions;
+}
+
+static void free_arrays(struct stair_executor *executor) {
+    free(executor->inputs);
+    free(executor->buffers);
+    free(executor->values.symbols);
+    free(executor->values.expressions);
+    commands_release(&executor->commands);
+}
+
+stair_status stair_executor_create(const stair_model *model, stair_executor **executor) {
+    REQUIRE_ARGUMENT(executor, "the result pointer is NULL");
+    *executor = NULL;
+    REQUIRE_ARGUMENT(model && model->variant, "the model is not loaded onto a device");
+    const Plan__Plan *plan = model->plan;
+    struct stair_executor created = {.model = model,
+                                     .port_count = plan->n_inputs + plan->n_outputs,
+                                     .values = {.plan = plan, .multiprocessors = model->device.multiprocessors}};
+    if (allocate_arrays(&created))
+        *executor = malloc(sizeof created);
+    if (!*executor) {
+        free_arrays(&created);
+        return STATUS_NO_MEMORY();
+    }
+    created.outputs = created.inputs + plan->n_inputs;
+    for (size_t i = 0; i < created.port_count; i++)
+        created.inputs[i].tensor = i < plan->n_inputs ? plan->inputs[i] : plan->outputs[i - plan->n_inputs];
+    **executor = created;
+    return STAIR_OK;
+}
+
+void stair_executor_destroy(stair_executor *executor) {
+    if (!executor)
+        return;
+    const struct stair_device *device = &executor->model->device;
+    bool has_context = device->driver.context_push(device->context) == CUDA_SUCCESS;
+    // The caller may have destroyed its stream by now, so wait for the context.
+    if (has_context && executor->has_pending_work)
+        device->driver.context_synchronize();
+    replay_release(&executor->replay, executor->model, has_context);
+    if (has_context) {
+        for (size_t i = 0; i < executor->port_count; i++)
+            device_free(device, &executor->inputs[i].staging);
+        device_free(device, &executor->workspace);
+        device_free(device, &executor->zeroed);
+        CUcontext context = NULL;
+        device->driver.context_pop(&context);
+    }
+    free_arrays(executor);
+    free(executor);
+}
+
+static void set_data(struct stair_executor *executor, struct port *port, void *data, stair_memory memory) {
+    // Commands never hold a host address.
+    if (!port->is_set || memory != port->memory || (memory == STAIR_DEVICE && data != port->data))
+        executor->has_commands = false;
+    port->is_set = true;
+    port->data = data;
+    port->memory = memory;
+}
+
+static stair_status check_type(const Plan__Tensor *tensor, stair_dtype dtype, int rank) {
+    if ((uint32_t)dtype != tensor->dtype)
+        return STATUS_FAIL(STAIR_ERROR_INPUT, "input '%s' has type %s, but the model takes %s", tensor->name,
+                           dtype_is_valid(dtype) ? dtype_name((enum dtype)dtype) : "unknown",
+                           dtype_name((enum dtype)tensor->dtype));
+    if (rank != (int)tensor->n_shape)
+        return STATUS_FAIL(STAIR_ERROR_INPUT, "input '%s' has rank %d, but the model takes rank %zu", tensor->name,
+                           rank, tensor->n_shape);
+    return STAIR_OK;
+}
+
+stair_status stair_executor_set_input(stair_executor *executor, int index, stair_dtype dtype, int rank,
+                                      const int64_t *shape, const void *data, stair_memory memory) {
+    REQUIRE_ARGUMENT(executor && stair_model_input(executor->model, index), "there is no such input");
+    REQUIRE_ARGUMENT(shape || rank <= 0, "the shape is NULL");
+    REQUIRE_ARGUMENT(memory == STAIR_HOST || memory == STAIR_DEVICE, "the kind of memory is unknown");
+    struct port *input = &executor->inputs[index];
+    TRY(check_type(input->tensor, dtype, rank));
+    for (int axis = 0; axis < rank; axis++) {
+        if (input->shape[axis] != shape[axis])
+            executor->has_shapes = executor->has_commands = false;
+        input->shape[axis] = shape[axis];
+    }
+    set_data(executor, input, (void *)data, memory);
+    return STAIR_OK;
+}
+
+stair_status stair_executor_output_shape(stair_executor *executor, int index, const int64_t **shape, size_t *bytes) {
+    REQUIRE_ARGUMENT(executor && stair_model_output(executor->model, index), "there is no such output");
+    TRY(executor_resolve_shapes(executor));
+    if (shape)
+        *shape = executor->outputs[index].shape;
+    if (bytes)
+        *bytes = (size_t)executor->outputs[index].bytes;
+    return STAIR_OK;
+}
+
+stair_status stair_executor_set_output(stair_executor *executor, int index, void *data, size_t capacity,
+                                       stair_memory memory) {
+    REQUIRE_ARGUMENT(executor && stair_model_output(executor->model, index), "there is no such output");
+    REQUIRE_ARGUMENT(memory == STAIR_HOST || memory == STAIR_DEVICE, "the kind of memory is unknown");
+    executor->outputs[index].capacity = capacity;
+    set_data(executor, &executor->outputs[index], data, memory);
+    return STAIR_OK;
+}
+
+stair_status stair_executor_set_stream(stair_executor *executor, void *stream) {
+    REQUIRE_ARGUMENT(executor, "the executor is NULL");
+    executor->stream = stream;
+    return STAIR_OK;
+}
+
+stair_status stair_executor_workspace_bytes(stair_executor *executor, size_t *bytes) {
+    REQUIRE_ARGUMENT(executor && bytes, "a pointer is NULL");
+    TRY(executor_resolve_shapes(executor));
+    *bytes = (size_t)executor->workspace_bytes;
+    return STAIR_OK;
+}
+
+stair_status stair_executor_set_workspace(stair_executor *executor, void *memory, size_t bytes) {
+    REQUIRE_ARGUMENT(executor, "the executor is NULL");
+    REQUIRE_ARGUMENT((uintptr_t)memory % 256 == 0, "the workspace is not aligned to 256 bytes");
+    struct region lent = {(uintptr_t)memory, bytes < PLAN_MAX_BYTES ? (int64_t)bytes : PLAN_MAX_BYTES};
+    if (lent.address != executor->lent_workspace.address || lent.bytes < executor->lent_workspace.bytes)
+        executor->has_commands = false;
+    executor->lent_workspace = lent;
+    return STAIR_OK;
+}

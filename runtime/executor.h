@@ -1,0 +1,55 @@
+// The state with which one thread runs a model.
+#ifndef STAIR_RUNTIME_EXECUTOR_H
+#define STAIR_RUNTIME_EXECUTOR_H
+
+#include "runtime/replay.h"
+
+// An input or an output.
+struct port {
+    const Plan__Tensor *tensor;
+    bool is_set;
+    stair_memory memory;
+    void *data;
+    // Of an output's data.
+    size_t capacity;
+    int64_t shape[PLAN_MAX_RANK], bytes;
+    // Kernels use `staging` when they cannot use `data` in place.
+    bool is_staged;
+    struct region staging;
+};
+
+struct stair_executor {
+    const struct stair_model *model;
+    // The outputs follow the inputs in one array.
+    struct port *inputs, *outputs;
+    size_t port_count;
+    struct plan_values values;
+    CUstream stream;
+
+    int64_t workspace_bytes, zeroed_bytes;
+    struct region workspace, lent_workspace, zeroed;
+    struct region *buffers;
+    struct commands commands;
+    struct replay replay;
+
+    // Each says that something is up to date, and holds only while the one before it does.
+    bool has_shapes, has_commands, has_graph;
+    // A run that stopped half-way may have left counters behind.
+    bool is_zeroed_clean;
+    bool has_pending_work;
+};
+
+// Binds the symbols to the inputs' shapes, checks them, and sizes the outputs and the workspace.
+stair_status executor_resolve_shapes(struct stair_executor *executor);
+
+static inline CUdeviceptr port_address(const struct port *port) {
+    return port->is_staged ? port->staging.address : (CUdeviceptr)(uintptr_t)port->data;
+}
+
+// Runs a prepared executor's inputs with each tensor in its own allocation. `*outputs` gets the outputs' bytes, one
+// after another, and is the caller's to free.
+stair_status check_isolated_run(struct stair_executor *executor, unsigned char **outputs);
+// After the ordinary run, requires the same outputs, and the zeroed memory zero again.
+stair_status check_ordinary_run(struct stair_executor *executor, const unsigned char *outputs);
+
+#endif

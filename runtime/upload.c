@@ -1,0 +1,169 @@
+// Chooses a model's variant for a device, and puts its kernels and weights there.
+#include "runtime/container.h"
+#include "runtime/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { PLACEHOLDER_BYTES = 256, UPLOAD_PIECE_BYTES = 16 << 20 };
+
+static bool runs_on(const Plan__Variant *variant, const struct stair_device *device) {
+    int capability = (int)variant->capability;
+    for (size_t i = 0; i < variant->n_kernels; i++) {
+        const Plan__Kernel *kernel = variant->kernels[i];
+        if ((int)(kernel->static_shared_bytes + kernel->dynamic_shared_bytes) > device->shared_bytes)
+            return false;
+    }
+    return variant->is_exclusive ? capability == device->capability : capability <= device->capability;
+}
+
+// With no device, the newest of all.
+static const Plan__Variant *newest_variant(const Plan__Plan *plan, const struct stair_device *device) {
+    const Plan__Variant *newest = NULL;
+    for (size_t i = 0; i < plan->n_variants; i++) {
+        const Plan__Variant *variant = plan->variants[i];
+        if ((!device || runs_on(variant, device)) && (!newest || variant->capability > newest->capability))
+            newest = variant;
+    }
+    return newest;
+}
+
+static stair_status refuse_device(const struct stair_model *model) {
+    static const int targets[] = {120, 100, 90, 89, 86, 80, 75};
+    const struct stair_device *device = &model->device;
+    error_set(status_error(), "the artifact has no code for %s (sm_%d), only for", device->name, device->capability);
+    for (size_t i = 0; i < model->plan->n_variants; i++)
+        status_append("%s %s", i ? "," : "", model->plan->variants[i]->arch);
+    // Code for sm_80 runs on every later GPU, including those with no target of their own.
+    int advised = device->capability >= 80 ? 80 : 0;
+    for (size_t i = 0; i < COUNT_OF(targets); i++)
+        advised = targets[i] == device->capability ? targets[i] : advised;
+    if (advised)
+        status_append("; compile the model with --arch sm_%d", advised);
+    else
+        status_append("; Stair needs sm_75 or later");
+    return STAIR_ERROR_ARTIFACT;
+}
+
+static stair_status load_image(const struct stair_device *device, const struct mapped_file *file,
+                               const Plan__Blob *blob, const char *name, struct loaded_kernel *kernel) {
+    // The copy aligns a cubin wherever the caller's bytes lie, and terminates PTX.
+    char *image = calloc(1, blob->bytes + 1);
+    if (!image)
+        return STATUS_NO_MEMORY();
+    memcpy(image, file->bytes + blob->offset, blob->bytes);
+    CUmodule module = NULL;
+    stair_status status = DEVICE_CALL(device, "load a kernel", module_load, &module, image);
+    if (status == STAIR_OK) {
+        status = DEVICE_CALL(device, "load a kernel", module_function, &kernel->function, module, name);
+        if (status == STAIR_OK)
+            kernel->module = module;
+        else
+            device->driver.module_unload(module);
+    }
+    free(image);
+    return status;
+}
+
+static stair_status load_kernel(const struct stair_device *device, const struct mapped_file *file,
+                                const Plan__Kernel *kernel, struct loaded_kernel *loaded) {
+    if (!kernel->cubin || load_image(device, file, kernel->cubin, kernel->name, loaded) != STAIR_OK)
+        TRY(load_image(device, file, kernel->ptx, kernel->name, loaded));
+    if (kernel->dynamic_shared_bytes == 0)
+        return STAIR_OK;
+    return DEVICE_CALL(device, "reserve shared memory", function_set_attribute, loaded->function,
+                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)kernel->dynamic_shared_bytes);
+}
+
+static bool has_separate_weights(const struct stair_model *model) {
+    return model->device.flags & STAIR_DEVICE_CHECK;
+}
+
+static int64_t padded(int64_t bytes) {
+    return (bytes + CONTAINER_ALIGNMENT - 1) / CONTAINER_ALIGNMENT * CONTAINER_ALIGNMENT;
+}
+
+static stair_status allocate_weights(struct stair_model *model) {
+    for (size_t i = 0; i < model->variant->n_buffers; i++) {
+        const Plan__Buffer *buffer = model->variant->buffers[i];
+        if (buffer->kind == PLAN__BUFFER__KIND__WEIGHT)
+            model->weights[buffer->index].bytes = (int64_t)model->plan->weights[buffer->index]->bytes;
+    }
+    if (has_separate_weights(model)) {
+        for (size_t i = 0; i < model->plan->n_weights; i++)
+            TRY(device_allocate(&model->device, model->weights[i].bytes, &model->weights[i]));
+        return STAIR_OK;
+    }
+    int64_t total = 0;
+    for (size_t i = 0; i < model->plan->n_weights && total <= PLAN_MAX_BYTES; i++)
+        total += padded(model->weights[i].bytes);
+    TRY(device_allocate(&model->device, total, &model->weight_memory));
+    CUdeviceptr next = model->weight_memory.address;
+    for (size_t i = 0; i < model->plan->n_weights; i++) {
+        model->weights[i].address = next;
+        next += (CUdeviceptr)padded(model->weights[i].bytes);
+    }
+    return STAIR_OK;
+}
+
+// Piece by piece, so that the host never holds more than one piece of the file.
+static stair_status copy_weights(const struct stair_model *model, const struct mapped_file *file, CUstream stream) {
+    const struct stair_device *device = &model->device;
+    for (size_t i = 0; i < model->plan->n_weights; i++) {
+        size_t bytes = (size_t)model->weights[i].bytes, offset = model->plan->weights[i]->offset;
+        for (size_t done = 0; done < bytes; done += UPLOAD_PIECE_BYTES) {
+            size_t length = bytes - done < UPLOAD_PIECE_BYTES ? bytes - done : UPLOAD_PIECE_BYTES;
+            TRY(DEVICE_CALL(device, "upload the weights", upload, model->weights[i].address + done,
+                            file->bytes + offset + done, length, stream));
+            file_drop_pages(file, offset + done, length);
+        }
+    }
+    return DEVICE_CALL(device, "upload the weights", fill_8, model->placeholder.address, 0, PLACEHOLDER_BYTES, stream);
+}
+
+static stair_status load_variant(struct stair_model *model, const struct mapped_file *file) {
+    const struct stair_device *device = &model->device;
+    for (size_t i = 0; i < model->variant->n_kernels; i++) {
+        stair_status status = load_kernel(device, file, model->variant->kernels[i], &model->kernels[i]);
+        if (status != STAIR_OK) {
+            status_append("; the kernel is %s", model->variant->kernels[i]->name);
+            return status;
+        }
+    }
+    TRY(device_allocate(device, PLACEHOLDER_BYTES, &model->placeholder));
+    TRY(allocate_weights(model));
+    // A stream of its own keeps a load from waiting for the application's other work.
+    CUstream stream = NULL;
+    TRY(DEVICE_CALL(device, "create a stream", stream_create, &stream, CU_STREAM_NON_BLOCKING));
+    stair_status status = copy_weights(model, file, stream);
+    CUresult result = device->driver.stream_synchronize(stream);
+    if (status == STAIR_OK)
+        status = device_check(device, result, "upload the weights");
+    device->driver.stream_destroy(stream);
+    return status;
+}
+
+stair_status model_upload(struct stair_model *model, const struct mapped_file *file) {
+    TRY(device_retain(&model->device, (int)newest_variant(model->plan, NULL)->capability));
+    model->variant = newest_variant(model->plan, &model->device);
+    if (!model->variant)
+        return refuse_device(model);
+    TRY(device_enter(&model->device));
+    return device_leave(&model->device, load_variant(model, file));
+}
+
+void model_unload(struct stair_model *model) {
+    struct stair_device *device = &model->device;
+    if (model->variant && device->driver.context_push(device->context) == CUDA_SUCCESS) {
+        for (size_t i = 0; i < model->variant->n_kernels; i++)
+            if (model->kernels[i].module)
+                device->driver.module_unload(model->kernels[i].module);
+        for (size_t i = 0; i < model->plan->n_weights && has_separate_weights(model); i++)
+            device_free(device, &model->weights[i]);
+        device_free(device, &model->weight_memory);
+        device_free(device, &model->placeholder);
+        CUcontext context = NULL;
+        device->driver.context_pop(&context);
+    }
+    device_release(device);
+}
