@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,15 @@ class Stair:
     path: Path
 
     def __call__(
-        self, *arguments: object, status: int = 0, env: Mapping[str, str] | None = None, timeout: float = 1800
+        self,
+        *arguments: object,
+        status: int = 0,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 1800,
+        wrapper: Sequence[str] = (),
     ) -> subprocess.CompletedProcess[str]:
         """Runs `stair ARGUMENTS` with `env` added to the environment, and requires that it exits with `status`."""
-        command = [str(self.path), *map(str, arguments)]
+        command = [*wrapper, str(self.path), *map(str, arguments)]
         # These two are for a Python that loads sanitized libraries; the command is checked for leaks.
         inherited = {name: value for name, value in os.environ.items() if name not in ("LD_PRELOAD", "LSAN_OPTIONS")}
         result = subprocess.run(

@@ -1,0 +1,1 @@
+stair_pytest(cases COMMAND_ONLY SLOW)

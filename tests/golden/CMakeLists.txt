@@ -1,0 +1,10 @@
+foreach(part architectures convolution fusion gemm levels neighbours)
+  stair_pytest(golden_${part} FILES test_${part}.py COMMAND_ONLY PARALLEL SLOW)
+endforeach()
+stair_pytest(golden_pitfalls FILES test_pitfalls.py COMMAND_ONLY PARALLEL)
+stair_pytest(golden_zoo FILES test_zoo.py COMMAND_ONLY PARALLEL SLOW FULL)
+
+if(STAIR_OTHER_BUILD)
+  list(APPEND STAIR_TEST_ENVIRONMENT STAIR_OTHER_BUILD=${STAIR_OTHER_BUILD})
+endif()
+stair_pytest(golden_reproducible FILES test_reproducible.py COMMAND_ONLY PARALLEL)
