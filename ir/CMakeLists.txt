@@ -1,0 +1,1 @@
+stair_folder(ir stair_support)

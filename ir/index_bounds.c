@@ -1,0 +1,143 @@
+// Proofs about the range of an index, and what rests on them: minima, maxima and guards.
+#include "ir/index_internal.h"
+
+static const struct index *bound(const struct index *a, bool upper);
+
+// A bound that holds no variable or axis, or NULL.
+static const struct index *atom_bound(struct index_pool *pool, const struct index_atom *atom, bool upper) {
+    if (!index_atom_varies(atom))
+        return index_of_atom(pool, atom);
+    if (atom->kind == ATOM_DIV && !atom->right->varies) {
+        const struct index *dividend = bound(atom->left, upper);
+        return dividend ? index_div(dividend, atom->right) : NULL;
+    }
+    if (upper && atom->kind == ATOM_MIN && (!atom->left->varies || !atom->right->varies))
+        return atom->left->varies ? atom->right : atom->left;
+    const struct index *limit = atom->kind == ATOM_MOD ? atom->right : atom->kind < ATOM_DIV ? atom->left : NULL;
+    if (upper && limit && !index_is_constant(limit)) {
+        limit = bound(limit, true);
+        return limit ? index_add_by(limit, -1) : NULL;
+    }
+    int64_t number = upper ? atom->high : atom->low;
+    return number == INT64_MIN || number == INT64_MAX ? NULL : index_constant(pool, number);
+}
+
+static const struct index *term_bound(struct index_pool *pool, struct index_term term, bool upper) {
+    const struct index *whole = index_of_term(pool, term), *product = index_constant(pool, term.coefficient);
+    if (!whole->varies)
+        return whole;
+    for (int i = 0; i < term.product->degree; i++) {
+        const struct index_atom *atom = term.product->atoms[i];
+        const struct index *factor = atom_bound(pool, atom, upper == (term.coefficient > 0));
+        // A product is monotonic only in factors that are not negative.
+        if (!factor ||
+            (term.product->degree > 1 && (atom->low < 0 || (factor->low < 0 && upper != (term.coefficient > 0)))))
+            return NULL;
+        product = index_mul(product, factor);
+    }
+    return product;
+}
+
+static const struct index *bound(const struct index *a, bool upper) {
+    const struct index *sum = index_constant(a->pool, a->constant);
+    for (int i = 0; sum && i < a->term_count; i++) {
+        const struct index *term = term_bound(a->pool, a->terms[i], upper);
+        sum = term ? index_add_plain(sum, term, 1) : NULL;
+    }
+    return sum;
+}
+
+static bool proves(const struct index *a, int depth);
+
+// Replaces one atom by something that bounds it in the direction that makes `a` smaller.
+static bool proves_by_unfolding(const struct index *a, int depth) {
+    for (int i = 0; i < a->term_count; i++) {
+        int64_t weight = a->terms[i].coefficient;
+        const struct index_atom *atom = a->terms[i].product->atoms[0];
+        if (a->terms[i].product->degree > 1 || atom->kind < ATOM_DIV || weight == INT64_MIN)
+            continue;
+        const struct index *others = index_add_plain(a, index_of_term(a->pool, a->terms[i]), -1);
+        if (atom->kind == ATOM_MIN || atom->kind == ATOM_MAX) {
+            bool left = proves(index_add_plain(others, atom->left, weight), depth);
+            bool either = (atom->kind == ATOM_MIN) == (weight < 0);
+            return left == either ? left : proves(index_add_plain(others, atom->right, weight), depth);
+        }
+        if (atom->kind == ATOM_DIV && index_is_constant(atom->right)) {
+            // With x - (d - 1) <= d * (x / d) <= x, an integer a is not negative once d * a > -d.
+            int64_t slack = atom->right->constant - 1;
+            const struct index *scaled = index_add_by(atom->left, weight > 0 ? -slack : 0);
+            return proves(index_add_by(index_add_plain(index_mul(others, atom->right), scaled, weight), slack), depth);
+        }
+    }
+    return false;
+}
+
+static bool proves(const struct index *a, int depth) {
+    if (a->low >= 0 || a->high < 0 || !depth)
+        return a->low >= 0;
+    const struct index *least = a->varies ? bound(a, false) : NULL;
+    return (least && proves(least, depth - 1)) || proves_by_unfolding(a, depth - 1);
+}
+
+bool index_proves(const struct index *a, const struct index_list *guards) {
+    enum { DEPTH = 3, LARGEST = 200 };
+    struct index_pool *pool = a->pool;
+    if (a->low >= 0 || pool->overflowed || a->size > LARGEST)
+        return a->low >= 0;
+    bool proved = proves(a, DEPTH);
+    for (int i = 0; guards && !proved && i < guards->count; i++)
+        proved = guards->items[i]->high < 0 || proves(index_add_plain(a, guards->items[i], -1), DEPTH);
+    // An overflow inside an attempt spoils only the attempt.
+    proved &= !pool->overflowed;
+    if (pool->overflowed)
+        pool->quotients = (struct map){0};
+    pool->overflowed = false;
+    return proved;
+}
+
+static const struct index *extreme(enum atom_kind kind, const struct index *a, const struct index *b) {
+    if (a->high <= b->low || index_proves(index_sub(b, a), NULL))
+        return kind == ATOM_MIN ? a : b;
+    if (b->high <= a->low || index_proves(index_sub(a, b), NULL))
+        return kind == ATOM_MIN ? b : a;
+    bool swap = index_compare(a, b) > 0, least = kind == ATOM_MIN;
+    struct index_atom atom = {.kind = kind, .left = swap ? b : a, .right = swap ? a : b};
+    atom.low = (a->low < b->low) == least ? a->low : b->low;
+    atom.high = (a->high < b->high) == least ? a->high : b->high;
+    return index_intern_atom(a->pool, &atom);
+}
+
+const struct index *index_min(const struct index *a, const struct index *b) {
+    return extreme(ATOM_MIN, a, b);
+}
+
+const struct index *index_max(const struct index *a, const struct index *b) {
+    return extreme(ATOM_MAX, a, b);
+}
+
+bool index_guards_never_hold(const struct index_list *guards) {
+    return guards->count == 1 && guards->items[0]->high < 0;
+}
+
+const struct index_list *index_guard(const struct index_list *guards, const struct index *guard) {
+    if (index_proves(guard, guards))
+        return guards;
+    if (guard->high < 0)
+        return index_list_of_numbers(guard->pool, 1, (int64_t[]){-1});
+    return index_list_append(guards, guard);
+}
+
+const struct index_list *index_guard_all(const struct index_list *guards, const struct index_list *more) {
+    for (int i = 0; i < more->count; i++)
+        guards = index_guard(guards, more->items[i]);
+    return guards;
+}
+
+const struct index_list *index_guard_inside(const struct index_list *guards, const struct index_list *coordinates,
+                                            const struct index_list *shape) {
+    for (int i = 0; i < shape->count; i++) {
+        guards = index_guard(guards, coordinates->items[i]);
+        guards = index_guard(guards, index_less(coordinates->items[i], shape->items[i]));
+    }
+    return guards;
+}

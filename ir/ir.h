@@ -1,0 +1,173 @@
+// The one container of all four levels: modules, functions, regions and nodes. ir/ops.def says what each op means.
+#ifndef STAIR_IR_IR_H
+#define STAIR_IR_IR_H
+
+#include "ir/type.h"
+
+enum ir_level { IR_GRAPH, IR_LOOP, IR_TILE_LEVEL, IR_THREAD, IR_LEVEL_COUNT };
+
+enum ir_op {
+#define OP(NAME, ...) OP_##NAME,
+#include "ir/ops.def"
+#undef OP
+    OP_COUNT
+};
+
+enum { IR_MAX_ATTRIBUTES = 5, IR_MANY_OPERANDS = 1 << 20 };
+
+// Where an op may stand. A kernel's place is 1 << its level.
+enum ir_place { IR_IN_GRAPH = 1, IR_IN_LOOP = 2, IR_IN_TILE = 4, IR_IN_THREAD = 8, IR_IN_HOST = 16 };
+enum ir_op_flag { IR_EFFECT = 1, IR_BODY = 2, IR_POINTWISE = 4, IR_NEEDS_SM80 = 8, IR_NEEDS_SM90 = 16 };
+
+enum ir_attribute_kind {
+    IR_ATTRIBUTE_INTEGER,
+    IR_ATTRIBUTE_OPCODE, // An enum ir_op, in `integer`.
+    IR_ATTRIBUTE_DTYPE,  // An enum dtype, in `integer`.
+    IR_ATTRIBUTE_SCALAR, // Of the result's element type.
+    IR_ATTRIBUTE_STRING,
+    IR_ATTRIBUTE_DATA,
+    IR_ATTRIBUTE_INDEX,
+    IR_ATTRIBUTE_INDICES,
+    IR_ATTRIBUTE_VARIABLES, // Declares the variables in `indices`.
+    IR_ATTRIBUTE_LAYOUT,
+};
+
+struct ir_op_info {
+    const char *name;
+    unsigned places;
+    int fewest_operands, most_operands;
+    unsigned flags;
+    struct {
+        const char *name; // NULL after the last.
+        enum ir_attribute_kind kind;
+    } attributes[IR_MAX_ATTRIBUTES + 1];
+};
+
+extern const struct ir_op_info ir_ops[OP_COUNT];
+
+// Every pointer here is interned in the context, so attributes compare as bits.
+union ir_attribute {
+    int64_t integer;
+    union scalar scalar;
+    const char *string;
+    const struct ir_data *data;
+    const struct index *index;
+    const struct index_list *indices;
+    const struct layout *layout;
+};
+
+typedef VECTOR(struct ir_node *) ir_nodes;
+
+struct ir_node {
+    enum ir_op op;
+    int id; // Dense within the module, for side arrays. Text numbers values afresh.
+    const struct ir_type *type;
+    int operand_count;
+    struct ir_node **operands;
+    struct ir_region *body;
+    struct ir_region *parent;
+    const char *location; // The model's node that this came from, or NULL.
+    // The attributes by position, and by name for each row of the op table.
+    // clang-format off
+    union {
+        union ir_attribute attributes[IR_MAX_ATTRIBUTES];
+        union scalar value;                       // constant
+        const struct index *index;                // index, allocate
+        const struct index_list *guards;          // holds, when, multiply_async
+        const struct index_list *variables;       // for, parallel, grid, bind, and those below that bind variables
+        const char *name;                         // input, output, result
+        const struct ir_data *data;               // literal
+        int64_t integer;                          // every op whose one attribute is an integer or a type
+        struct { const struct index_list *guards; const char *message; } require;
+        struct { const char *file; int64_t offset, hash; } source;
+        // view, gather, load, reload, store, copy, bulk_copy
+        struct {
+            const struct index_list *coordinates, *guards;
+            union { union scalar fill; const struct layout *layout; };
+        } access;
+        struct { int64_t combine, axes; } reduce;
+        struct { int64_t batch, depth, tf32; } contract;
+        struct { const char *kernel; const struct index *blocks; const char *sources; } launch;
+        struct { const struct index *offset; const struct index_list *sizes, *strides, *box; int64_t swizzle; } tensor_map;
+        struct { const struct index_list *variables; int64_t combine; } fold;
+        struct { const struct index_list *variables; int64_t tf32; } dot;
+        struct { const struct index_list *variables; const struct index *value; } let;
+        struct { int64_t first_warp, warps, registers; } role;
+        struct { int64_t combine, axis; } combine;
+        struct { int64_t stages, tma, readers; } ring;
+        struct { const struct index *step; int64_t ahead; } turn; // acquire, wait, release
+        struct { int64_t row, column; } read;
+        struct { const struct index *counter; int64_t count; } arrival;
+        struct { int64_t id, threads; } barrier;
+        struct { int64_t offset, shared_offset, bytes; } cp_async;
+        struct { int64_t offset, transpose; } ldmatrix;
+        struct { int64_t element, transpose_a, transpose_b; } wgmma;
+        struct { int64_t offset, count; } mbarrier;
+        struct { int64_t count, grow; } set_registers;
+    };
+    // clang-format on
+};
+
+struct ir_region {
+    ir_nodes parameters, nodes, results;
+    struct ir_region *parent;
+    bool open; // A builder is still inside it.
+};
+
+struct ir_function {
+    const char *name;
+    struct ir_region *body;
+    // Kernels from the tile level down:
+    const char *schedule; // For people and reports; no later stage acts on it.
+    int threads;
+    int resident_blocks; // How many blocks should fit one SM, which limits registers; 0 leaves that open.
+    int shared_bytes;    // Thread level.
+};
+
+// What a module below the graph level was lowered for.
+struct ir_target {
+    int sm;           // 80 for sm_80.
+    int shared_bytes; // The most that a block may use.
+};
+
+struct ir_module {
+    struct arena arena;
+    struct ir_context *context;
+    struct ir_module *next;
+    enum ir_level level;
+    struct ir_target target;
+    // Graph level: the 16-bit type in which f32 activations between contractions may be stored, or DTYPE_NONE.
+    enum dtype storage;
+    VECTOR(const struct index *) symbols;
+    VECTOR(struct ir_function *) kernels;
+    struct ir_function main; // The graph, or below it the host function. It has no parameters.
+    int node_count;
+};
+
+const char *ir_level_name(enum ir_level level);
+// Returns IR_LEVEL_COUNT for an unknown name.
+enum ir_level ir_level_from_name(const char *name);
+bool ir_op_has(enum ir_op op, enum ir_op_flag flag);
+
+struct ir_module *ir_module_create(struct ir_context *context, enum ir_level level);
+// An empty module with the target, storage type and symbols of `model`.
+struct ir_module *ir_module_create_like(const struct ir_module *model, enum ir_level level);
+void ir_module_destroy(struct ir_module *module);
+struct ir_function *ir_find_kernel(const struct ir_module *module, const char *name);
+// Drops nodes whose values and effects are unused, and kernels that nothing launches.
+void ir_prune(struct ir_module *module);
+
+// Calls `visit` on each node of a region and of the regions inside it, in the order of the text.
+void ir_walk(const struct ir_region *region, void (*visit)(struct ir_node *node, void *state), void *state);
+// Appends the nodes with this op, in the order of the text.
+void ir_collect(struct arena *arena, const struct ir_region *region, enum ir_op op, ir_nodes *found);
+// The shape over which the axes d0, d1, ... in a node's attributes range, or NULL.
+const struct index_list *ir_axis_shape(const struct ir_node *node);
+
+// Loops over the nodes that stand directly in a region.
+#define ir_for_nodes(node, region)                                                                                     \
+    for (struct ir_node **node##_at = (region)->nodes.items, *node = NULL;                                             \
+         node##_at && node##_at < (region)->nodes.items + (region)->nodes.count && (node = *node##_at, true);          \
+         node##_at++)
+
+#endif

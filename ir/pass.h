@@ -1,0 +1,30 @@
+// The pass manager. A pass declares the level it reads and the level it writes.
+#ifndef STAIR_IR_PASS_H
+#define STAIR_IR_PASS_H
+
+#include "ir/ir.h"
+#include "support/error.h"
+
+// Defined by the passes' own folder; the manager only hands it on.
+struct lower_options;
+
+struct ir_pass {
+    const char *name;
+    enum ir_level reads, writes;
+    // Fills `out`, an empty module of the level written that starts with the target, storage and symbols of `in`.
+    bool (*run)(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
+                struct error *error);
+};
+
+struct ir_pipeline {
+    const struct ir_pass *const *passes;
+    int count;
+    const struct lower_options *options;
+    bool paranoid; // Verify, print and parse back after every pass, not only verify at level boundaries.
+};
+
+// Refuses a pipeline that does not chain from the module's level, before it runs anything. Each pass's output is
+// pruned. `module` is left as it is, and returned if there are no passes; NULL means failure.
+struct ir_module *ir_run_pipeline(struct ir_module *module, const struct ir_pipeline *pipeline, struct error *error);
+
+#endif

@@ -1,0 +1,43 @@
+// The passes that take a graph down to the thread level, and the GPUs they know.
+#ifndef STAIR_LOWER_LOWER_H
+#define STAIR_LOWER_LOWER_H
+
+#include "ir/pass.h"
+
+struct gpu {
+    const char *name;
+    struct ir_target target;
+    int sm_count; // Of a typical card; it guides schedules and is never relied on.
+};
+
+// Reads sm_90, sm_90a, 90 or 9.0. Returns NULL, with a message that lists the choices, for anything else.
+const struct gpu *gpu_find(const char *name, struct error *error);
+// The row for a module's target, or NULL.
+const struct gpu *gpu_of_target(struct ir_target target);
+
+enum precision { PRECISION_MODEL, PRECISION_TF32, PRECISION_F16, PRECISION_BF16 };
+enum main_loop { MAIN_LOOP_ANY, MAIN_LOOP_FMA, MAIN_LOOP_MMA, MAIN_LOOP_WGMMA };
+
+// Zeroed means the defaults, except that lowering a graph needs `gpu`.
+struct lower_options {
+    const struct gpu *gpu;
+    enum precision precision;
+    bool naive; // No fusion, and one thread for each element.
+    // Choices that lower_options_set forces, where a kernel allows them. Zero leaves a choice to the compiler.
+    struct {
+        enum main_loop loop;
+        int rows, columns, stages, splits;
+    } contract;
+    int sm_count;
+};
+
+// Applies one KEY=VALUE setting.
+bool lower_options_set(struct lower_options *options, const char *key, const char *value, struct error *error);
+
+// Returns NULL, with a message that lists the passes, for an unknown name.
+const struct ir_pass *lower_find_pass(const char *name, struct error *error);
+// The standard passes that take a module of level `from` to level `to`. Graph text is the model before any pass, and
+// every other level's text is the module as it arrives there, so a pipeline can be cut at any level and resumed.
+struct ir_pipeline lower_pipeline(enum ir_level from, enum ir_level to, const struct lower_options *options);
+
+#endif
