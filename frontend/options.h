@@ -1,0 +1,41 @@
+// What a caller can tell an importer about a model's inputs.
+#ifndef STAIR_FRONTEND_OPTIONS_H
+#define STAIR_FRONTEND_OPTIONS_H
+
+#include "support/dtype.h"
+
+// --dim: a named dimension is fixed if `low` equals `high`, and otherwise becomes a symbol.
+struct import_dimension {
+    const char *name;
+    int64_t low, high, typical;
+};
+
+enum import_role {
+    IMPORT_SHAPE, // --shape: only the sizes are read.
+    IMPORT_BIND,  // --bind: the input becomes a constant.
+    // Test data. It settles the dimensions that no other option does, and is bound only if a shape depends on its value.
+    IMPORT_EXAMPLE,
+};
+
+struct import_input {
+    enum import_role role;
+    // An example whose name is NULL, empty or unknown goes by its position among the examples, which follow the
+    // model's inputs, those with an initializer or an IMPORT_BIND left out.
+    const char *name;
+    int rank;
+    const int64_t *sizes;
+    enum dtype dtype;
+    const void *data; // Dense and row-major. The importer copies what it keeps.
+    // Written by the importer: the input's name in the model, and whether the module has lost it to a constant.
+    const char *model_name;
+    bool was_bound;
+};
+
+// Zeroed means none.
+struct import_options {
+    int input_count, dimension_count;
+    struct import_input *inputs;
+    const struct import_dimension *dimensions;
+};
+
+#endif
