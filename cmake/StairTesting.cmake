@@ -22,10 +22,11 @@ endfunction()
 # Registers pytest on the current folder, or on its FILES, as the test NAME.
 #   FULL           also registers the tests marked `full`, as NAME_full
 #   PARALLEL       spreads the tests over all cores
-#   SLOW           leaves the tests to `scripts/test --full` under the sanitizers
+#   SLOW           under the sanitizers, leaves the tests to `scripts/test --full`
+#   SAMPLE N       the same, but for N of them
 #   COMMAND_ONLY   says that they load none of our libraries into Python
 function(stair_pytest name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "FULL;PARALLEL;SLOW;COMMAND_ONLY" "" FILES)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "FULL;PARALLEL;SLOW;COMMAND_ONLY" SAMPLE FILES)
   if(NOT arg_FILES)
     set(arg_FILES .)
   endif()
@@ -43,8 +44,12 @@ function(stair_pytest name)
 
   set(tests ${name})
   add_test(NAME ${name} COMMAND ${pytest} -m "not full")
-  if(arg_SLOW)
+  if(arg_SLOW OR arg_SAMPLE)
     set_tests_properties(${name} PROPERTIES LABELS slow)
+  endif()
+  if(arg_SAMPLE AND STAIR_SANITIZE)
+    add_test(NAME ${name}_sample COMMAND ${pytest} -m "not full" --sample ${arg_SAMPLE})
+    list(APPEND tests ${name}_sample)
   endif()
   if(arg_FULL)
     add_test(NAME ${name}_full COMMAND ${pytest} -m full CONFIGURATIONS full)

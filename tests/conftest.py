@@ -1,10 +1,24 @@
-"""Fixtures that every pytest folder shares."""
+"""Fixtures and options that every pytest folder shares."""
 
+import random
 from pathlib import Path
 
 import pytest
 
 from tests.harness.command import Stair, build_folder
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sample", type=int, metavar="N", help="run only N of the selected tests, the same ones each time"
+    )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    count = config.getoption("sample")
+    if count is not None and count < len(items):
+        items[:] = [items[i] for i in sorted(random.Random(0).sample(range(len(items)), count))]
 
 
 @pytest.fixture(scope="session")

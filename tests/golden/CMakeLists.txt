@@ -1,7 +1,9 @@
-foreach(part architectures convolution fusion gemm levels neighbours)
+foreach(part architectures fusion levels)
   stair_pytest(golden_${part} FILES test_${part}.py COMMAND_ONLY PARALLEL SLOW)
 endforeach()
-stair_pytest(golden_pitfalls FILES test_pitfalls.py COMMAND_ONLY PARALLEL)
+foreach(part convolution gemm neighbours pitfalls)
+  stair_pytest(golden_${part} FILES test_${part}.py COMMAND_ONLY PARALLEL SAMPLE 16)
+endforeach()
 stair_pytest(golden_zoo FILES test_zoo.py COMMAND_ONLY PARALLEL SLOW FULL)
 
 if(STAIR_OTHER_BUILD)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
+TIMEOUT = float(os.environ.get("STAIR_TEST_TIMEOUT", "1800"))
 
 
 def build_folder() -> Path:
@@ -29,7 +30,7 @@ class Stair:
         *arguments: object,
         status: int = 0,
         env: Mapping[str, str] | None = None,
-        timeout: float = 1800,
+        timeout: float = TIMEOUT,
         wrapper: Sequence[str] = (),
     ) -> subprocess.CompletedProcess[str]:
         """Runs `stair ARGUMENTS` with `env` added to the environment, and requires that it exits with `status`."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from unittest import SkipTest
 
 import ml_dtypes
 import numpy as np
@@ -60,6 +61,8 @@ def run_node(node: onnx.NodeProto, values: Mapping[str, Array]) -> dict[str, Arr
     types = tuple((name, helper.np_dtype_to_tensor_dtype(value.dtype)) for name, value in operands.items())
     try:
         results = load_node(node.SerializeToString(), types)(operands)
+    except SkipTest:
+        raise
     except Exception as error:  # ONNX Runtime's exceptions share no base class
         raise InvalidGraphError(f"{node.op_type}: {error}") from error
     return dict(zip(node.output, results, strict=True))

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from tests.random.builder import MAX_ELEMENTS, Builder, require
 
@@ -144,8 +144,8 @@ def expand(b: Builder, x: str) -> str:
     shape = [b.size(8) if size == 1 else b.pick([1, size]) for size in [*[1] * b.integer(0, 1), *b.shape(x)]]
     require(shape)
     if b.chance(0.3):
-        ones = b.add("Cast", b.add("ConstantOfShape", b.setting(shape)), to=TensorProto.FLOAT)
-        return b.add("Sub", x, ones)
+        twos = b.add("ConstantOfShape", b.setting(shape), value=helper.make_tensor("", TensorProto.INT32, [1], [2]))
+        return b.add("Sub", x, b.add("Cast", twos, to=TensorProto.FLOAT))
     return b.add("Expand", x, b.setting(shape))
 
 

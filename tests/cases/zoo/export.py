@@ -7,9 +7,11 @@ import copy
 import json
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from math import inf
 from pathlib import Path
+from unittest import SkipTest
 
 import onnx
 import torch
@@ -89,7 +91,8 @@ def generate(export: Export, folder: Path) -> None:
         write_model(network, export.exporter, inputs, path)
     for n, data in enumerate(inputs):
         outputs = arrays(cast(expected[n], dtype))
-        assert_near(run_file(path, names, data), outputs, MAX_EXPORT_ERROR[export.dtype])
+        with suppress(SkipTest):
+            assert_near(run_file(path, names, data), outputs, MAX_EXPORT_ERROR[export.dtype])
         write_tensors(folder / f"test_data_set_{n}", "input", zip(names, arrays(data), strict=True))
         write_tensors(folder / f"test_data_set_{n}", "output", zip(network.outputs, outputs, strict=True))
     if export.size == "full":

@@ -1,0 +1,3 @@
+stair_unit_test(containers_test stair_support)
+stair_unit_test(dtype_test stair_support)
+stair_unit_test(file_test stair_support)
