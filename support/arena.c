@@ -7,6 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+// AddressSanitizer sees only the ends of what malloc returns, so under it each allocation is a chunk of its own.
+#ifdef __SANITIZE_ADDRESS__
+enum { SHARES_CHUNKS = 0 };
+#else
+enum { SHARES_CHUNKS = 1 };
+#endif
+
 enum { CHUNK_BYTES = 64 * 1024, ALIGNMENT = 16 };
 
 struct arena_chunk {
@@ -33,6 +40,8 @@ void *arena_allocate(struct arena *arena, size_t count, size_t size) {
     size_t bytes = 0;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
         exhausted(arena);
+    if (!SHARES_CHUNKS)
+        return add_chunk(arena, bytes);
     bytes = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
     if (bytes > CHUNK_BYTES / 4)
         return add_chunk(arena, bytes);
