@@ -157,7 +157,7 @@ static stair_status translate_launch(const struct stair_model *model, const Plan
                                                   .blockDimX = kernel->block[0],
                                                   .blockDimY = kernel->block[1],
                                                   .blockDimZ = kernel->block[2],
-                                                  .sharedMemBytes = kernel->dynamic_shared_bytes,
+                                                  .sharedMemBytes = kernel->shared_bytes,
                                                   .kernelParams = result->arguments};
     words += 3;
     CUtensorMap *map = result->maps;

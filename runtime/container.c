@@ -101,8 +101,7 @@ static bool put(struct container_writer *writer, const void *bytes, size_t size)
     return output_write(writer->output, bytes, size, writer->error);
 }
 
-struct container_writer *container_begin(struct arena *arena, struct output_file *output, const char *features,
-                                         struct error *error) {
+struct container_writer *container_writer_create(struct arena *arena, struct output_file *output, struct error *error) {
     // The hash state needs more alignment than an arena gives.
     const size_t alignment = _Alignof(struct container_writer);
     char *memory = arena_allocate(arena, 1, sizeof(struct container_writer) + alignment);
@@ -111,9 +110,13 @@ struct container_writer *container_begin(struct arena *arena, struct output_file
     writer->output = output;
     writer->error = error;
     XXH3_64bits_reset(&writer->checksum);
+    return writer;
+}
+
+bool container_begin(struct container_writer *writer, const char *features) {
     struct header header = current_header;
     header.feature_bytes = (uint32_t)strlen(features);
-    return put(writer, &header, sizeof header) && put(writer, features, header.feature_bytes) ? writer : NULL;
+    return put(writer, &header, sizeof header) && put(writer, features, header.feature_bytes);
 }
 
 Plan__Blob *container_add(struct container_writer *writer, const void *bytes, size_t size) {

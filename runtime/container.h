@@ -19,9 +19,11 @@ bool container_open(const struct mapped_file *file, size_t *plan_offset, size_t 
 
 struct container_writer;
 
-// `features` lists what a reader must support beyond version 1. On failure the caller discards the output.
-struct container_writer *container_begin(struct arena *arena, struct output_file *output, const char *features,
-                                         struct error *error);
+// A container is container_begin, any number of container_add, and container_finish. Blobs added with neither make a
+// plain file of aligned data.
+struct container_writer *container_writer_create(struct arena *arena, struct output_file *output, struct error *error);
+// `features` lists what a reader must support beyond version 1.
+bool container_begin(struct container_writer *writer, const char *features);
 // Returns NULL on failure. Bytes that were added before are stored once, and give the same blob.
 Plan__Blob *container_add(struct container_writer *writer, const void *bytes, size_t size);
 bool container_finish(struct container_writer *writer, const Plan__Plan *plan);

@@ -11,11 +11,17 @@
 // An expression's text can be exponentially longer than the expression.
 enum { MAX_EXPRESSION_DEPTH = 8 };
 
+struct kernel_use {
+    int64_t launches;
+    struct text sources;
+};
+
 struct description {
     struct arena arena;
     struct text json;
     struct plan_values values;
-    int64_t launches, *kernel_launches;
+    int64_t launches;
+    struct kernel_use *kernels;
 };
 
 static void put_expression(struct text *text, const Plan__Plan *plan, uint32_t index, int depth) {
@@ -74,7 +80,7 @@ static void put_dimensions(struct text *json, const Plan__Plan *plan) {
     }
 }
 
-static void put_kernel(struct text *json, const Plan__Kernel *kernel, int64_t launches) {
+static void put_kernel(struct text *json, const Plan__Kernel *kernel, const struct kernel_use *use) {
     text_put(json, "{\"name\": ");
     text_quote(json, kernel->name);
     text_put(json, ", \"schedule\": ");
@@ -82,13 +88,10 @@ static void put_kernel(struct text *json, const Plan__Kernel *kernel, int64_t la
     text_format(json,
                 ", \"launches\": %" PRId64 ", \"threads\": %u, \"registers\": %u, \"shared_bytes\": %u, "
                 "\"spill_bytes\": %u, \"ptx_bytes\": %" PRIu64 ", \"cubin_bytes\": %" PRIu64 ", \"sources\": [",
-                launches, kernel->block[0] * kernel->block[1] * kernel->block[2], kernel->registers,
-                kernel->static_shared_bytes + kernel->dynamic_shared_bytes, kernel->spill_bytes, kernel->ptx->bytes,
+                use->launches, kernel->block[0] * kernel->block[1] * kernel->block[2], kernel->registers,
+                kernel->shared_bytes, kernel->spill_bytes, kernel->ptx->bytes,
                 kernel->cubin ? kernel->cubin->bytes : 0);
-    for (size_t i = 0; i < kernel->n_sources; i++) {
-        text_put(json, i ? ", " : "");
-        text_quote(json, kernel->sources[i]);
-    }
+    text_put(json, text_string(&use->sources));
     text_put(json, "]}");
 }
 
@@ -96,8 +99,17 @@ static stair_status count_step(void *context, const Plan__Step *step) {
     struct description *description = context;
     description->launches += step->kind != PLAN__STEP__KIND__REQUIRE;
     if (step->kind == PLAN__STEP__KIND__LAUNCH)
-        description->kernel_launches[step->kernel]++;
+        description->kernels[step->kernel].launches++;
     return STAIR_OK;
+}
+
+static void add_sources(struct description *description, const Plan__Step *step) {
+    for (size_t i = 0; step->kind == PLAN__STEP__KIND__LAUNCH && i < step->n_sources; i++) {
+        struct text *sources = &description->kernels[step->kernel].sources;
+        sources->arena = &description->arena;
+        text_put(sources, sources->length ? ", " : "");
+        text_quote(sources, step->sources[i]);
+    }
 }
 
 static uint64_t weight_bytes(struct arena *arena, const Plan__Plan *plan, const Plan__Variant *variant) {
@@ -116,7 +128,9 @@ static uint64_t weight_bytes(struct arena *arena, const Plan__Plan *plan, const 
 static stair_status put_variant(struct description *description, const Plan__Variant *variant) {
     struct text *json = &description->json;
     description->launches = 0;
-    description->kernel_launches = ARENA_ARRAY(&description->arena, int64_t, variant->n_kernels);
+    description->kernels = ARENA_ARRAY(&description->arena, struct kernel_use, variant->n_kernels);
+    for (size_t i = 0; i < variant->n_steps; i++)
+        add_sources(description, variant->steps[i]);
     TRY(plan_walk(&description->values, variant, count_step, description));
     text_put(json, "{\"arch\": ");
     text_quote(json, variant->arch);
@@ -127,7 +141,7 @@ static stair_status put_variant(struct description *description, const Plan__Var
                 weight_bytes(&description->arena, description->values.plan, variant));
     for (size_t i = 0; i < variant->n_kernels; i++) {
         text_put(json, i ? ", " : "");
-        put_kernel(json, variant->kernels[i], description->kernel_launches[i]);
+        put_kernel(json, variant->kernels[i], &description->kernels[i]);
     }
     text_put(json, "]}");
     return STAIR_OK;

@@ -1,6 +1,8 @@
 // The calling thread's error message, and the library's other small services.
 #include "runtime/status.h"
 
+#include "support/dtype.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,4 +37,8 @@ const char *stair_version(void) {
 
 void stair_string_destroy(char *string) {
     free(string);
+}
+
+size_t stair_dtype_size(stair_dtype dtype) {
+    return dtype_is_valid(dtype) ? (size_t)dtype_size((enum dtype)dtype) : 0;
 }

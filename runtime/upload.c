@@ -9,11 +9,9 @@ enum { PLACEHOLDER_BYTES = 256, UPLOAD_PIECE_BYTES = 16 << 20 };
 
 static bool runs_on(const Plan__Variant *variant, const struct stair_device *device) {
     int capability = (int)variant->capability;
-    for (size_t i = 0; i < variant->n_kernels; i++) {
-        const Plan__Kernel *kernel = variant->kernels[i];
-        if ((int)(kernel->static_shared_bytes + kernel->dynamic_shared_bytes) > device->shared_bytes)
+    for (size_t i = 0; i < variant->n_kernels; i++)
+        if ((int)variant->kernels[i]->shared_bytes > device->shared_bytes)
             return false;
-    }
     return variant->is_exclusive ? capability == device->capability : capability <= device->capability;
 }
 
@@ -69,10 +67,10 @@ static stair_status load_kernel(const struct stair_device *device, const struct 
                                 const Plan__Kernel *kernel, struct loaded_kernel *loaded) {
     if (!kernel->cubin || load_image(device, file, kernel->cubin, kernel->name, loaded) != STAIR_OK)
         TRY(load_image(device, file, kernel->ptx, kernel->name, loaded));
-    if (kernel->dynamic_shared_bytes == 0)
+    if (kernel->shared_bytes == 0)
         return STAIR_OK;
     return DEVICE_CALL(device, "reserve shared memory", function_set_attribute, loaded->function,
-                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)kernel->dynamic_shared_bytes);
+                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)kernel->shared_bytes);
 }
 
 static bool has_separate_weights(const struct stair_model *model) {

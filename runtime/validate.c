@@ -68,8 +68,7 @@ static void check_kernel(struct validator *validator, const Plan__Kernel *kernel
     for (size_t axis = 0; axis < kernel->n_block && threads <= 1024; axis++)
         threads *= kernel->block[axis];
     expect(validator, threads >= 1 && threads <= 1024, "a kernel's block size is impossible");
-    expect(validator, kernel->dynamic_shared_bytes < 1U << 24 && kernel->static_shared_bytes < 1U << 24,
-           "a kernel's shared memory is impossible");
+    expect(validator, kernel->shared_bytes < 1U << 24, "a kernel's shared memory is impossible");
     if (expect(validator, kernel->ptx != NULL, "a kernel has no PTX"))
         check_blob(validator, kernel->ptx);
     if (kernel->cubin)

@@ -61,6 +61,8 @@ STAIR_API const char *stair_version(void);
 STAIR_API const char *stair_last_error(void);
 // Releases a string that a function returned through a `char **`.
 STAIR_API void stair_string_destroy(char *string);
+// The bytes of one element; 0 for an unknown type.
+STAIR_API size_t stair_dtype_size(stair_dtype dtype);
 
 // ---- Devices
 

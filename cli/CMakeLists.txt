@@ -1,0 +1,16 @@
+add_library(stair_tensor_files STATIC tensor/npy.c tensor/pb.c tensor/tensor.c)
+stair_expose_folder(stair_tensor_files cli)
+target_link_libraries(stair_tensor_files PUBLIC stair_support stair_onnx_proto)
+
+if(NOT TARGET stair_compiler)
+  return()
+endif()
+find_library(STAIR_JSON_C libjson-c.a REQUIRED)
+add_executable(stair compare.c compile.c inspect.c main.c report.c run.c test.c)
+target_link_libraries(stair PRIVATE stair_tensor_files Stair::runtime Stair::compiler ${STAIR_JSON_C})
+target_link_options(stair PRIVATE LINKER:--gc-sections)
+# The command finds its libraries wherever bin/ and lib/ are copied together.
+set_target_properties(stair PROPERTIES BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN/../lib)
+if(TARGET stair_emu)
+  add_dependencies(stair stair_emu)
+endif()

@@ -1,0 +1,61 @@
+// The subcommands, their flags, and what they share.
+#ifndef STAIR_CLI_COMMAND_H
+#define STAIR_CLI_COMMAND_H
+
+#include "cli/report.h"
+#include "cli/tensor/tensor.h"
+
+#include <stair/compiler.h>
+
+enum flag {
+    FLAG_OUTPUT,
+    FLAG_ARCH,
+    FLAG_PRECISION,
+    FLAG_SHAPE,
+    FLAG_DIM,
+    FLAG_BIND,
+    FLAG_EMIT,
+    FLAG_NAIVE,
+    FLAG_SET,
+    FLAG_PASSES,
+    FLAG_FORMAT,
+    FLAG_DEVICE,
+    FLAG_CHECK,
+    FLAG_NO_GRAPHS,
+    FLAG_STATS,
+    FLAG_RTOL,
+    FLAG_ATOL,
+    FLAG_REL_L2,
+    FLAG_UPDATE,
+    FLAG_JSON,
+    FLAG_COUNT
+};
+
+struct given_flag {
+    enum flag flag;
+    const char *value;
+};
+
+struct invocation {
+    struct arena *arena;
+    VECTOR(const char *) operands;
+    // Every flag in order, and the last value of each: NULL if absent, "" for one that takes none.
+    VECTOR(struct given_flag) flags;
+    const char *last[FLAG_COUNT];
+};
+
+enum exit_status command_compile(const struct invocation *invocation);
+enum exit_status command_opt(const struct invocation *invocation);
+enum exit_status command_run(const struct invocation *invocation);
+enum exit_status command_test(const struct invocation *invocation);
+enum exit_status command_inspect(const struct invocation *invocation);
+
+// Makes a compiler with the invocation's compile options. The caller destroys it, after a failure too.
+enum exit_status command_create_compiler(const struct invocation *invocation, stair_compiler **compiler);
+// Opens --device, and says which one `auto` took.
+enum exit_status command_create_device(const struct invocation *invocation, stair_device **device);
+// Runs once on one tensor for each of the model's inputs. The outputs are in `arena`; a failure is in `error`.
+stair_status command_execute(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
+                             struct host_tensor **outputs, struct error *error);
+
+#endif

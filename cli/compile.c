@@ -1,0 +1,161 @@
+// `stair compile` and `stair opt`, and the compile options that `stair test` shares.
+#include "cli/command.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static bool take_size(const char **next, int64_t *size) {
+    if (**next < '0' || **next > '9')
+        return false;
+    char *end = NULL;
+    errno = 0;
+    *size = strtoll(*next, &end, 10);
+    *next = end;
+    return errno == 0;
+}
+
+static bool take(const char **next, const char *token) {
+    bool matches = strncmp(*next, token, strlen(token)) == 0;
+    *next += matches ? strlen(token) : 0;
+    return matches;
+}
+
+static enum exit_status check(const stair_compiler *compiler, stair_status status) {
+    return report_status(status, stair_compiler_error(compiler));
+}
+
+// A model's names may hold '=', and sizes cannot, so the last one splits.
+static const char *split_name(struct arena *arena, const char *text, const char **value) {
+    const char *sign = strrchr(text, '=');
+    *value = sign ? sign + 1 : "";
+    return sign && sign > text ? arena_substring(arena, text, (size_t)(sign - text)) : NULL;
+}
+
+static enum exit_status set_shape(struct arena *arena, stair_compiler *compiler, const char *text) {
+    const char *next = NULL, *name = split_name(arena, text, &next);
+    int64_t shape[HOST_TENSOR_MAX_RANK];
+    int rank = 0;
+    bool is_valid = name != NULL;
+    while (is_valid && *next)
+        is_valid = rank < HOST_TENSOR_MAX_RANK && (rank == 0 || take(&next, "x")) && take_size(&next, &shape[rank++]);
+    if (!is_valid)
+        return report_usage("cannot read --shape '%s'; write it as --shape INPUT=1x3x224x224", text);
+    return check(compiler, stair_compiler_set_shape(compiler, name, rank, shape));
+}
+
+static enum exit_status set_dimension(struct arena *arena, stair_compiler *compiler, const char *text) {
+    const char *next = NULL, *name = split_name(arena, text, &next);
+    int64_t minimum = 0, typical = -1;
+    bool is_valid = name && take_size(&next, &minimum);
+    int64_t maximum = minimum;
+    if (is_valid && take(&next, ".."))
+        is_valid = take_size(&next, &maximum) && (!take(&next, ":") || take_size(&next, &typical));
+    if (!is_valid || *next)
+        return report_usage("cannot read --dim '%s'; write it as --dim NAME=N or --dim NAME=MIN..MAX[:TYPICAL]", text);
+    return check(compiler, stair_compiler_set_dimension(compiler, name, minimum, maximum, typical));
+}
+
+static enum exit_status bind_input(struct arena *arena, stair_compiler *compiler, const char *text) {
+    const char *sign = strchr(text, '=');
+    if (!sign || sign == text)
+        return report_usage("cannot read --bind '%s'; write it as --bind INPUT=FILE", text);
+    // Both a name and a path may hold '='.
+    for (const char *later = sign; later && !file_exists(sign + 1); later = strchr(later + 1, '='))
+        sign = file_exists(later + 1) ? later : sign;
+    struct host_tensor tensor;
+    struct error error = {0};
+    if (!host_tensor_read(arena, sign + 1, &tensor, &error))
+        return report_error("%s", error.message);
+    return check(compiler, stair_compiler_bind(compiler, arena_substring(arena, text, (size_t)(sign - text)),
+                                               (stair_dtype)tensor.dtype, tensor.rank, tensor.shape, tensor.data));
+}
+
+static enum exit_status set_option(struct arena *arena, stair_compiler *compiler, const char *text) {
+    const char *value = NULL, *key = split_name(arena, text, &value);
+    if (!key)
+        return report_usage("cannot read --set '%s'; write it as --set KEY=VALUE", text);
+    return check(compiler, stair_compiler_set_option(compiler, key, value));
+}
+
+static enum exit_status apply(struct arena *arena, stair_compiler *compiler, struct given_flag given) {
+    switch (given.flag) {
+    case FLAG_ARCH: return check(compiler, stair_compiler_set_arch(compiler, given.value));
+    case FLAG_PRECISION: return check(compiler, stair_compiler_set_precision(compiler, given.value));
+    case FLAG_EMIT: return check(compiler, stair_compiler_set_emit(compiler, given.value));
+    case FLAG_NAIVE: return check(compiler, stair_compiler_set_optimization(compiler, 0));
+    case FLAG_SHAPE: return set_shape(arena, compiler, given.value);
+    case FLAG_DIM: return set_dimension(arena, compiler, given.value);
+    case FLAG_BIND: return bind_input(arena, compiler, given.value);
+    case FLAG_SET: return set_option(arena, compiler, given.value);
+    default: return EXIT_DONE;
+    }
+}
+
+static void show_progress(void *context, const char *stage, int done, int total) {
+    (void)context;
+    report_progress(stage, done, total);
+}
+
+static void show_warning(void *context, stair_severity severity, const char *message) {
+    (void)context;
+    if (severity == STAIR_SEVERITY_WARNING)
+        report_warning("%s", message);
+}
+
+enum exit_status command_create_compiler(const struct invocation *invocation, stair_compiler **compiler) {
+    if (stair_compiler_create(compiler) != STAIR_OK)
+        return report_error("out of memory");
+    stair_compiler_on_progress(*compiler, show_progress, NULL);
+    stair_compiler_on_diagnostic(*compiler, show_warning, NULL);
+    enum exit_status status = EXIT_DONE;
+    for (int i = 0; i < invocation->flags.count && status == EXIT_DONE; i++)
+        status = apply(invocation->arena, *compiler, invocation->flags.items[i]);
+    return status;
+}
+
+// Text goes to standard output. Anything else takes the model's name, in the current folder.
+static const char *default_output(struct arena *arena, const char *model, const char *stage) {
+    if (stage && strcmp(stage, "ptx") != 0 && strcmp(stage, "cubin") != 0)
+        return "-";
+    const char *slash = strrchr(model, '/'), *name = slash ? slash + 1 : model, *dot = strrchr(name, '.');
+    int length = dot && dot > name ? (int)(dot - name) : (int)strlen(name);
+    return stage ? arena_format(arena, "%.*s_%s", length, name, stage)
+                 : arena_format(arena, "%.*s.stair", length, name);
+}
+
+static bool is_same_file(const char *first, const char *second) {
+    struct stat one, other;
+    return stat(first, &one) == 0 && stat(second, &other) == 0 && S_ISREG(one.st_mode) && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
+static const char *input_path(const struct invocation *invocation) {
+    return strcmp(invocation->operands.items[0], "-") == 0 ? "/dev/stdin" : invocation->operands.items[0];
+}
+
+enum exit_status command_compile(const struct invocation *invocation) {
+    const char *model = input_path(invocation), *output = invocation->last[FLAG_OUTPUT];
+    if (!output)
+        output = default_output(invocation->arena, model, invocation->last[FLAG_EMIT]);
+    if (is_same_file(model, output))
+        return report_usage("the output '%s' would replace the model; name another with -o", output);
+    stair_compiler *compiler = NULL;
+    enum exit_status status = command_create_compiler(invocation, &compiler);
+    if (status == EXIT_DONE)
+        status = check(compiler, stair_compiler_compile(compiler, model, output));
+    stair_compiler_destroy(compiler);
+    return status;
+}
+
+enum exit_status command_opt(const struct invocation *invocation) {
+    const char *output = invocation->last[FLAG_OUTPUT] ? invocation->last[FLAG_OUTPUT] : "-";
+    stair_compiler *compiler = NULL;
+    enum exit_status status = command_create_compiler(invocation, &compiler);
+    if (status == EXIT_DONE)
+        status = check(compiler, stair_compiler_run_passes(compiler, input_path(invocation),
+                                                           invocation->last[FLAG_PASSES], output));
+    stair_compiler_destroy(compiler);
+    return status;
+}

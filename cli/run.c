@@ -1,0 +1,195 @@
+// `stair run`, and the running of a model that `stair test` shares.
+#include "cli/command.h"
+
+#include "support/text.h"
+
+#include <math.h>
+#include <string.h>
+
+enum exit_status command_create_device(const struct invocation *invocation, stair_device **device) {
+    const char *name = invocation->last[FLAG_DEVICE] ? invocation->last[FLAG_DEVICE] : "auto";
+    unsigned flags = (invocation->last[FLAG_CHECK] ? STAIR_DEVICE_CHECK : 0) |
+                     (invocation->last[FLAG_STATS] ? STAIR_DEVICE_STATS : 0) |
+                     (invocation->last[FLAG_NO_GRAPHS] ? STAIR_DEVICE_NO_GRAPHS : 0);
+    stair_status status = stair_device_create(name, flags, device);
+    if (status != STAIR_OK)
+        return report_status(status, stair_last_error());
+    bool is_emulator = stair_device_is_emulator(*device);
+    if (invocation->last[FLAG_STATS] && !is_emulator)
+        return report_usage("--stats counts on the emulator; add --device emu");
+    if (strcmp(name, "auto") == 0 && is_emulator)
+        report_note("no GPU was found; running on the emulator");
+    else if (strcmp(name, "auto") == 0)
+        report_note("running on %s", stair_device_name(*device));
+    return EXIT_DONE;
+}
+
+static stair_status add_output(struct arena *arena, const stair_model *model, stair_executor *executor, int index,
+                               struct host_tensor *output) {
+    const stair_tensor_info *info = stair_model_output(model, index);
+    const int64_t *shape = NULL;
+    stair_status status = stair_executor_output_shape(executor, index, &shape, &output->bytes);
+    if (status != STAIR_OK)
+        return status;
+    output->name = stair_tensor_name(info);
+    output->dtype = (enum dtype)stair_tensor_dtype(info);
+    output->rank = stair_tensor_rank(info);
+    memcpy(output->shape, shape, (size_t)output->rank * sizeof *shape);
+    output->count = output->bytes / (size_t)dtype_size(output->dtype);
+    output->data = arena_allocate(arena, output->bytes, 1);
+    return stair_executor_set_output(executor, index, output->data, output->bytes, STAIR_HOST);
+}
+
+stair_status command_execute(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
+                             struct host_tensor **outputs, struct error *error) {
+    *outputs = ARENA_ARRAY(arena, struct host_tensor, stair_model_output_count(model));
+    stair_executor *executor = NULL;
+    stair_status status = stair_executor_create(model, &executor);
+    for (int i = 0; i < stair_model_input_count(model) && status == STAIR_OK; i++)
+        status = stair_executor_set_input(executor, i, (stair_dtype)inputs[i].dtype, inputs[i].rank, inputs[i].shape,
+                                          inputs[i].data, STAIR_HOST);
+    for (int i = 0; i < stair_model_output_count(model) && status == STAIR_OK; i++)
+        status = add_output(arena, model, executor, i, &(*outputs)[i]);
+    report_progress("running", 0, 0);
+    if (status == STAIR_OK)
+        status = stair_executor_run(executor);
+    if (status == STAIR_OK)
+        status = stair_executor_synchronize(executor);
+    if (status != STAIR_OK)
+        error_set(error, "%s", stair_last_error());
+    stair_executor_destroy(executor);
+    return status;
+}
+
+static const char *input_names(struct arena *arena, const stair_model *model) {
+    struct text names = {.arena = arena};
+    for (int i = 0; i < stair_model_input_count(model); i++)
+        text_format(&names, "%s'%s'", i ? ", " : "", stair_tensor_name(stair_model_input(model, i)));
+    return names.length ? text_string(&names) : "none";
+}
+
+// Both a name and a path may hold '=', so the longest name that fits wins. Returns -1 for a bare path.
+static int find_named_input(struct arena *arena, const stair_model *model, const char *operand, const char **path) {
+    int found = -1;
+    *path = operand;
+    for (const char *sign = strchr(operand, '='); sign; sign = strchr(sign + 1, '=')) {
+        int index = stair_model_find_input(model, arena_substring(arena, operand, (size_t)(sign - operand)));
+        if (index >= 0) {
+            found = index;
+            *path = sign + 1;
+        }
+    }
+    return found;
+}
+
+// Named files go to their inputs, and the others fill the rest in order.
+static bool assign_paths(const struct invocation *invocation, const stair_model *model, const char **paths,
+                         struct error *error) {
+    struct arena *arena = invocation->arena;
+    int count = stair_model_input_count(model), used = 0;
+    VECTOR(const char *) unnamed = {0};
+    for (int i = 1; i < invocation->operands.count; i++) {
+        const char *path = NULL;
+        int index = find_named_input(arena, model, invocation->operands.items[i], &path);
+        if (index >= 0 && paths[index])
+            return error_set(error, "input '%s' is given twice", stair_tensor_name(stair_model_input(model, index)));
+        if (index >= 0)
+            paths[index] = path;
+        else if (strchr(path, '=') && !file_exists(path))
+            return error_set(error, "'%s' names neither an input nor a file; the model's inputs are %s", path,
+                             input_names(arena, model));
+        else
+            VECTOR_PUSH(arena, &unnamed, path);
+    }
+    for (int i = 0; i < count; i++) {
+        if (!paths[i] && used == unnamed.count)
+            return error_set(error, "input '%s' is missing; the model takes %d: %s",
+                             stair_tensor_name(stair_model_input(model, i)), count, input_names(arena, model));
+        if (!paths[i])
+            paths[i] = unnamed.items[used++];
+    }
+    return used == unnamed.count || error_set(error, "%d inputs were given, but the model takes %d: %s",
+                                              invocation->operands.count - 1, count, input_names(arena, model));
+}
+
+static void print_summary(struct arena *arena, const struct host_tensor *tensor) {
+    enum { SHOWN = 6 };
+    struct text line = {.arena = arena};
+    double lowest = INFINITY, highest = -INFINITY, sum = 0;
+    size_t finite = 0;
+    text_format(&line, "%s: %s {", tensor->name, host_tensor_type_text(arena, tensor));
+    for (size_t i = 0; i < tensor->count; i++) {
+        double value = scalar_to_double(host_tensor_element(tensor, i), tensor->dtype);
+        if (i < SHOWN)
+            text_format(&line, "%s%.*g", i ? ", " : "", dtype_is_float(tensor->dtype) ? 6 : 20, value);
+        if (!isfinite(value))
+            continue;
+        lowest = fmin(lowest, value);
+        highest = fmax(highest, value);
+        sum += value;
+        finite++;
+    }
+    text_put(&line, tensor->count > SHOWN ? ", ...}" : "}");
+    if (tensor->count > SHOWN && finite > 0)
+        text_format(&line, " min %g, max %g, mean %g", lowest, highest, sum / (double)finite);
+    if (finite < tensor->count)
+        text_format(&line, " (%zu not finite)", tensor->count - finite);
+    report_result("%s", text_string(&line));
+}
+
+static bool run_model(const struct invocation *invocation, const stair_model *model, enum tensor_format format,
+                      struct error *error) {
+    struct arena *arena = invocation->arena;
+    const char *folder = invocation->last[FLAG_OUTPUT];
+    int count = stair_model_input_count(model);
+    const char **paths = ARENA_ARRAY(arena, const char *, count);
+    struct host_tensor *inputs = ARENA_ARRAY(arena, struct host_tensor, count), *outputs = NULL;
+    if (!assign_paths(invocation, model, paths, error))
+        return false;
+    for (int i = 0; i < count; i++)
+        if (!host_tensor_read(arena, paths[i], &inputs[i], error))
+            return false;
+    if (command_execute(arena, model, inputs, &outputs, error) != STAIR_OK)
+        return error_prefix(error, "%s: ", invocation->operands.items[0]);
+    if (folder && !file_make_folder(folder, error))
+        return false;
+    for (int i = 0; i < stair_model_output_count(model); i++) {
+        if (!folder) {
+            print_summary(arena, &outputs[i]);
+            continue;
+        }
+        const char *path = arena_format(arena, "%s/output_%d.%s", folder, i, format == TENSOR_PB ? "pb" : "npy");
+        if (!host_tensor_write(arena, path, format, &outputs[i], error))
+            return false;
+    }
+    return true;
+}
+
+static bool write_stats(const stair_device *device, const char *path, struct error *error) {
+    char *json = NULL;
+    if (stair_device_stats(device, &json) != STAIR_OK)
+        return error_set(error, "%s", stair_last_error());
+    bool is_written = file_write(path, json, strlen(json), error);
+    stair_string_destroy(json);
+    return is_written;
+}
+
+enum exit_status command_run(const struct invocation *invocation) {
+    const char *format = invocation->last[FLAG_FORMAT], *stats = invocation->last[FLAG_STATS];
+    bool is_pb = format && strcmp(format, "pb") == 0;
+    if (format && !is_pb && strcmp(format, "npy") != 0)
+        return report_usage("unknown --format '%s'; use npy or pb", format);
+    if (invocation->last[FLAG_OUTPUT] && strcmp(invocation->last[FLAG_OUTPUT], "-") == 0)
+        return report_usage("-o names a folder here; without it a summary goes to standard output");
+    stair_device *device = NULL;
+    stair_model *model = NULL;
+    struct error error = {0};
+    enum exit_status status = command_create_device(invocation, &device);
+    if (status == EXIT_DONE && stair_model_load(device, invocation->operands.items[0], &model) != STAIR_OK)
+        error_set(&error, "%s", stair_last_error());
+    if (model && run_model(invocation, model, is_pb ? TENSOR_PB : TENSOR_NPY, &error) && stats)
+        write_stats(device, stats, &error);
+    stair_model_destroy(model);
+    stair_device_destroy(device);
+    return error.failed ? report_error("%s", error.message) : status;
+}

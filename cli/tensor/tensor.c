@@ -1,0 +1,77 @@
+// What the two tensor file formats share.
+#include "cli/tensor/tensor.h"
+
+#include "support/text.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+bool host_tensor_measure(struct host_tensor *tensor, struct error *error) {
+    int64_t bytes = dtype_size(tensor->dtype);
+    bool is_empty = false;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t size = tensor->shape[axis];
+        if (size < 0)
+            return error_set(error, "axis %d has the negative size %" PRId64, axis, size);
+        is_empty |= size == 0;
+        if (size > 0 && __builtin_mul_overflow(bytes, size, &bytes))
+            return error_set(error, "the shape is too large");
+    }
+    tensor->bytes = is_empty ? 0 : (size_t)bytes;
+    tensor->count = tensor->bytes / (size_t)dtype_size(tensor->dtype);
+    return true;
+}
+
+union scalar host_tensor_element(const struct host_tensor *tensor, size_t index) {
+    return scalar_load(tensor->dtype, tensor->data + index * (size_t)dtype_size(tensor->dtype));
+}
+
+const char *host_tensor_type_text(struct arena *arena, const struct host_tensor *tensor) {
+    struct text text = {.arena = arena};
+    text_format(&text, "%s[", dtype_name(tensor->dtype));
+    for (int axis = 0; axis < tensor->rank; axis++)
+        text_format(&text, "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
+    text_put(&text, "]");
+    return text_string(&text);
+}
+
+static bool starts_with(const struct mapped_file *file, const char *text) {
+    return file->size >= strlen(text) && memcmp(file->bytes, text, strlen(text)) == 0;
+}
+
+static bool parse(struct arena *arena, const struct mapped_file *file, struct host_tensor *tensor,
+                  struct error *error) {
+    if (file->size == 0)
+        return error_set(error, "the file is empty");
+    if (npy_has_magic(file->bytes, file->size))
+        return npy_parse(arena, file->bytes, file->size, tensor, error);
+    if (starts_with(file, "PK\3\4"))
+        return error_set(error, "this is a zip file, such as .npz or .pt; save each tensor with numpy.save");
+    if (starts_with(file, "version https://git-lfs"))
+        return error_set(error, "this is a Git LFS pointer; fetch the file with `git lfs pull`");
+    return pb_parse(arena, file->bytes, file->size, tensor, error);
+}
+
+bool host_tensor_read(struct arena *arena, const char *path, struct host_tensor *tensor, struct error *error) {
+    struct mapped_file file;
+    if (!file_map(&file, path, error))
+        return false;
+    bool is_read = parse(arena, &file, tensor, error);
+    file_unmap(&file);
+    if (!is_read)
+        return error_prefix(error, "%s: ", path);
+    // Kernels rely on a bool being 0 or 1, which neither format promises.
+    for (size_t i = 0; tensor->dtype == DTYPE_BOOL && i < tensor->count; i++)
+        tensor->data[i] = tensor->data[i] != 0;
+    return true;
+}
+
+bool host_tensor_write(struct arena *arena, const char *path, enum tensor_format format,
+                       const struct host_tensor *tensor, struct error *error) {
+    struct output_file output;
+    bool is_written = output_open(&output, path, error) &&
+                      (format == TENSOR_NPY ? npy_write : pb_write)(arena, &output, tensor, error) &&
+                      output_commit(&output, error);
+    output_discard(&output);
+    return is_written;
+}

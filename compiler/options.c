@@ -1,0 +1,278 @@
+// The compiler handle: its options and its callbacks.
+#include "compiler/options.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Opens a public function that sets an option.
+#define BEGIN_OPTION(compiler, has_arguments)                                                                          \
+    do {                                                                                                               \
+        if (!(compiler))                                                                                               \
+            return STAIR_ERROR_ARGUMENT;                                                                               \
+        (compiler)->error.failed = false;                                                                              \
+        if (!(has_arguments))                                                                                          \
+            return refuse(compiler, "%s: a pointer is NULL", __func__);                                                \
+        if (setjmp((compiler)->on_exhaustion))                                                                         \
+            return compiler_out_of_memory(compiler);                                                                   \
+    } while (0)
+
+static const char *const emit_names[] = {"graph", "loop", "tile", "thread", "llvm", "ptx", "cubin"};
+
+const char *compiler_emit_name(enum emit emit) {
+    return emit == EMIT_ARTIFACT ? "an artifact" : emit_names[emit];
+}
+
+void compiler_progress(const struct stair_compiler *compiler, const char *stage, int done, int total) {
+    if (compiler->progress)
+        compiler->progress(compiler->progress_context, stage, done, total);
+}
+
+void compiler_warn(const struct stair_compiler *compiler, const char *message) {
+    if (compiler->diagnose)
+        compiler->diagnose(compiler->diagnose_context, STAIR_SEVERITY_WARNING, message);
+}
+
+stair_status compiler_fail(struct stair_compiler *compiler, stair_status status) {
+    if (compiler->diagnose)
+        compiler->diagnose(compiler->diagnose_context, STAIR_SEVERITY_ERROR, compiler->error.message);
+    return status;
+}
+
+stair_status compiler_out_of_memory(struct stair_compiler *compiler) {
+    compiler->error.failed = false;
+    error_set(&compiler->error, "out of memory");
+    return compiler_fail(compiler, STAIR_ERROR_MEMORY);
+}
+
+PRINTF_LIKE(2, 3) static stair_status refuse(struct stair_compiler *compiler, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(&compiler->error, format, arguments);
+    va_end(arguments);
+    return compiler_fail(compiler, STAIR_ERROR_ARGUMENT);
+}
+
+stair_status stair_compiler_create(stair_compiler **compiler) {
+    if (!compiler)
+        return STAIR_ERROR_ARGUMENT;
+    *compiler = calloc(1, sizeof **compiler);
+    if (!*compiler)
+        return STAIR_ERROR_MEMORY;
+    (*compiler)->arena.on_exhaustion = &(*compiler)->on_exhaustion;
+    (*compiler)->capability = -1;
+    (*compiler)->emit = EMIT_ARTIFACT;
+    return STAIR_OK;
+}
+
+void stair_compiler_destroy(stair_compiler *compiler) {
+    if (compiler)
+        arena_release(&compiler->arena);
+    free(compiler);
+}
+
+const char *stair_compiler_error(const stair_compiler *compiler) {
+    if (!compiler)
+        return "the compiler is NULL";
+    return compiler->error.failed ? compiler->error.message : "";
+}
+
+void stair_compiler_on_diagnostic(stair_compiler *compiler, stair_diagnostic_callback *callback, void *context) {
+    if (!compiler)
+        return;
+    compiler->diagnose = callback;
+    compiler->diagnose_context = context;
+}
+
+void stair_compiler_on_progress(stair_compiler *compiler, stair_progress_callback *callback, void *context) {
+    if (!compiler)
+        return;
+    compiler->progress = callback;
+    compiler->progress_context = context;
+}
+
+const struct gpu *compiler_default_gpu(const struct stair_compiler *compiler) {
+    int capability = compiler->capability;
+    stair_device *device = NULL;
+    if (capability < 0 && stair_device_create("cuda", 0, &device) == STAIR_OK)
+        capability = stair_device_capability(device);
+    stair_device_destroy(device);
+    char name[16];
+    (void)snprintf(name, sizeof name, "sm_%d", capability);
+    struct error unknown = {0};
+    const struct gpu *gpu = gpu_find(name, &unknown);
+    return gpu ? gpu : gpu_find("sm_80", &unknown);
+}
+
+// Sorted and without repeats, so that the order of the list does not change the artifact.
+static stair_status read_gpus(struct stair_compiler *compiler, const char *list) {
+    VECTOR(const struct gpu *) gpus = {0};
+    for (const char *next = list, *end = NULL; !end || *end; next = end + 1) {
+        next += strspn(next, " ");
+        end = next + strcspn(next, ",");
+        const struct gpu *gpu =
+            gpu_find(arena_substring(&compiler->arena, next, (size_t)(end - next)), &compiler->error);
+        if (!gpu)
+            return compiler_fail(compiler, STAIR_ERROR_ARGUMENT);
+        int place = 0;
+        while (place < gpus.count && gpus.items[place]->target.sm < gpu->target.sm)
+            place++;
+        if (place < gpus.count && gpus.items[place] == gpu)
+            continue;
+        VECTOR_PUSH(&compiler->arena, &gpus, gpu);
+        for (int i = gpus.count - 1; i > place; i--)
+            gpus.items[i] = gpus.items[i - 1];
+        gpus.items[place] = gpu;
+    }
+    compiler->gpus.items = gpus.items;
+    compiler->gpus.count = compiler->gpus.capacity = gpus.count;
+    return STAIR_OK;
+}
+
+stair_status stair_compiler_set_arch(stair_compiler *compiler, const char *list) {
+    BEGIN_OPTION(compiler, list);
+    return read_gpus(compiler, list);
+}
+
+stair_status stair_compiler_set_capability(stair_compiler *compiler, int capability) {
+    BEGIN_OPTION(compiler, true);
+    if (capability < 0)
+        return refuse(compiler, "the compute capability %d is negative", capability);
+    compiler->capability = capability;
+    return STAIR_OK;
+}
+
+static int find_name(const char *const *names, size_t count, const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(names[i], name) == 0)
+            return (int)i;
+    return -1;
+}
+
+stair_status stair_compiler_set_precision(stair_compiler *compiler, const char *precision) {
+    static const char *const names[] = {
+        [PRECISION_MODEL] = "f32", [PRECISION_TF32] = "tf32", [PRECISION_F16] = "f16", [PRECISION_BF16] = "bf16"};
+    BEGIN_OPTION(compiler, precision);
+    int found = find_name(names, COUNT_OF(names), precision);
+    if (found < 0)
+        return refuse(compiler, "unknown precision '%s'; use f32, tf32, f16 or bf16", precision);
+    compiler->lowering.precision = (enum precision)found;
+    return STAIR_OK;
+}
+
+stair_status stair_compiler_set_optimization(stair_compiler *compiler, int level) {
+    BEGIN_OPTION(compiler, true);
+    if (level != 0 && level != 1)
+        return refuse(compiler, "unknown optimization level %d; use 0 or 1", level);
+    compiler->lowering.naive = level == 0;
+    return STAIR_OK;
+}
+
+stair_status stair_compiler_set_emit(stair_compiler *compiler, const char *stage) {
+    BEGIN_OPTION(compiler, true);
+    int found = stage ? find_name(emit_names, COUNT_OF(emit_names), stage) : EMIT_ARTIFACT;
+    if (found < 0)
+        return refuse(compiler, "cannot emit '%s'; use graph, loop, tile, thread, llvm, ptx or cubin", stage);
+    compiler->emit = (enum emit)found;
+    return STAIR_OK;
+}
+
+stair_status stair_compiler_set_option(stair_compiler *compiler, const char *key, const char *value) {
+    BEGIN_OPTION(compiler, key && value);
+    bool is_cubin = strcmp(key, "codegen.cubin") == 0, is_paranoid = strcmp(key, "ir.paranoid") == 0;
+    if (!is_cubin && !is_paranoid)
+        return lower_options_set(&compiler->lowering, key, value, &compiler->error)
+                   ? STAIR_OK
+                   : compiler_fail(compiler, STAIR_ERROR_ARGUMENT);
+    if (strcmp(value, "0") != 0 && strcmp(value, "1") != 0)
+        return refuse(compiler, "%s is 0 or 1, not '%s'", key, value);
+    if (is_cubin)
+        compiler->skips_cubins = value[0] == '0';
+    else
+        compiler->is_paranoid = value[0] == '1';
+    return STAIR_OK;
+}
+
+static stair_status add_dimension(struct stair_compiler *compiler, struct import_dimension dimension) {
+    if (dimension.low < 0 || dimension.low > dimension.high)
+        return refuse(compiler, "the range %" PRId64 "..%" PRId64 " of dimension '%s' is empty or negative",
+                      dimension.low, dimension.high, dimension.name);
+    // A schedule tuned for the largest size wastes little on a smaller one; the reverse is not so.
+    if (dimension.typical == -1)
+        dimension.typical = dimension.high;
+    if (dimension.typical < dimension.low || dimension.typical > dimension.high)
+        return refuse(compiler, "the typical size %" PRId64 " of dimension '%s' is outside %" PRId64 "..%" PRId64,
+                      dimension.typical, dimension.name, dimension.low, dimension.high);
+    dimension.name = arena_string(&compiler->arena, dimension.name);
+    for (int i = 0; i < compiler->dimensions.count; i++) {
+        if (strcmp(compiler->dimensions.items[i].name, dimension.name) == 0) {
+            compiler->dimensions.items[i] = dimension;
+            return STAIR_OK;
+        }
+    }
+    VECTOR_PUSH(&compiler->arena, &compiler->dimensions, dimension);
+    return STAIR_OK;
+}
+
+stair_status stair_compiler_set_dimension(stair_compiler *compiler, const char *name, int64_t minimum, int64_t maximum,
+                                          int64_t typical) {
+    BEGIN_OPTION(compiler, name);
+    return add_dimension(compiler, (struct import_dimension){name, minimum, maximum, typical});
+}
+
+// A later shape or binding of an input replaces an earlier one.
+static stair_status add_input(struct stair_compiler *compiler, struct import_input input) {
+    const char *name = input.name ? input.name : "";
+    bool has_data = input.role != IMPORT_SHAPE;
+    if (input.rank < 0 || input.rank > INDEX_MAX_RANK)
+        return refuse(compiler, "input '%s' has rank %d; the limit is %d", name, input.rank, INDEX_MAX_RANK);
+    if (has_data && !dtype_is_valid(input.dtype))
+        return refuse(compiler, "input '%s' has an unknown element type", name);
+    int64_t bytes = has_data ? dtype_size(input.dtype) : 1;
+    for (int axis = 0; axis < input.rank; axis++)
+        if (input.sizes[axis] < 0 || __builtin_mul_overflow(bytes, input.sizes[axis], &bytes))
+            return refuse(compiler, "the shape of input '%s' is negative or too large", name);
+    if (has_data && bytes > 0 && !input.data)
+        return refuse(compiler, "input '%s' has no data", name);
+    input.name = arena_string(&compiler->arena, name);
+    input.sizes = ARENA_COPY(&compiler->arena, int64_t, input.sizes, input.rank);
+    if (has_data)
+        input.data = arena_copy(&compiler->arena, input.data, (size_t)bytes, 1);
+    for (int i = 0; i < compiler->inputs.count && input.role != IMPORT_EXAMPLE; i++) {
+        struct import_input *earlier = &compiler->inputs.items[i];
+        if (earlier->role == input.role && strcmp(earlier->name, name) == 0) {
+            *earlier = input;
+            return STAIR_OK;
+        }
+    }
+    VECTOR_PUSH(&compiler->arena, &compiler->inputs, input);
+    return STAIR_OK;
+}
+
+stair_status stair_compiler_set_shape(stair_compiler *compiler, const char *input, int rank, const int64_t *shape) {
+    BEGIN_OPTION(compiler, input && (shape || rank <= 0));
+    return add_input(compiler, (struct import_input){IMPORT_SHAPE, input, rank, shape});
+}
+
+stair_status stair_compiler_bind(stair_compiler *compiler, const char *input, stair_dtype dtype, int rank,
+                                 const int64_t *shape, const void *data) {
+    BEGIN_OPTION(compiler, input && (shape || rank <= 0));
+    return add_input(compiler, (struct import_input){IMPORT_BIND, input, rank, shape, (enum dtype)dtype, data});
+}
+
+stair_status stair_compiler_add_example(stair_compiler *compiler, const char *name, stair_dtype dtype, int rank,
+                                        const int64_t *shape, const void *data) {
+    BEGIN_OPTION(compiler, shape || rank <= 0);
+    return add_input(compiler, (struct import_input){IMPORT_EXAMPLE, name, rank, shape, (enum dtype)dtype, data});
+}
+
+int stair_compiler_example_of(const stair_compiler *compiler, const char *input) {
+    for (int i = 0, example = 0; compiler && input && i < compiler->inputs.count; i++) {
+        const struct import_input *given = &compiler->inputs.items[i];
+        if (given->role == IMPORT_EXAMPLE && given->model_name && strcmp(given->model_name, input) == 0)
+            return example;
+        example += given->role == IMPORT_EXAMPLE;
+    }
+    return -1;
+}

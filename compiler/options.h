@@ -1,0 +1,42 @@
+// What a stair_compiler holds between calls.
+#ifndef STAIR_COMPILER_OPTIONS_H
+#define STAIR_COMPILER_OPTIONS_H
+
+#include "frontend/options.h"
+#include "lower/lower.h"
+
+#include <stair/compiler.h>
+
+// The first four are the IR's levels, with the same numbers.
+enum emit { EMIT_GRAPH, EMIT_LOOP, EMIT_TILE, EMIT_THREAD, EMIT_LLVM, EMIT_PTX, EMIT_CUBIN, EMIT_ARTIFACT };
+
+struct stair_compiler {
+    struct arena arena;
+    // Set by each public function that allocates.
+    jmp_buf on_exhaustion;
+    struct error error;
+
+    VECTOR(const struct gpu *) gpus;
+    // For the default architecture; -1 asks the driver.
+    int capability;
+    struct lower_options lowering;
+    enum emit emit;
+    bool skips_cubins, is_paranoid;
+    VECTOR(struct import_input) inputs;
+    VECTOR(struct import_dimension) dimensions;
+
+    stair_diagnostic_callback *diagnose;
+    stair_progress_callback *progress;
+    void *diagnose_context, *progress_context;
+};
+
+const char *compiler_emit_name(enum emit emit);
+const struct gpu *compiler_default_gpu(const struct stair_compiler *compiler);
+
+void compiler_progress(const struct stair_compiler *compiler, const char *stage, int done, int total);
+void compiler_warn(const struct stair_compiler *compiler, const char *message);
+// Reports the message in `compiler->error`, and returns `status`.
+stair_status compiler_fail(struct stair_compiler *compiler, stair_status status);
+stair_status compiler_out_of_memory(struct stair_compiler *compiler);
+
+#endif

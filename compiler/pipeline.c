@@ -1,0 +1,223 @@
+// The whole of a compile: read a model, lower it for each architecture, generate code, write the result.
+#include "compiler/writer.h"
+#include "frontend/onnx.h"
+#include "ir/text.h"
+#include "ir/verify.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// Everything that one call owns, so that it can be released after running out of memory too.
+struct job {
+    struct stair_compiler *compiler;
+    struct error *error;
+    const char *input, *output, *passes;
+    // What a failure is reported as.
+    stair_status failure;
+    struct ir_context context;
+    struct mapped_file file;
+    struct writer writer;
+};
+
+static bool refuse_options(struct job *job, const char *message) {
+    job->failure = STAIR_ERROR_ARGUMENT;
+    return error_set(job->error, "%s", message);
+}
+
+static struct ir_module *import_model(struct job *job) {
+    struct stair_compiler *compiler = job->compiler;
+    struct import_options options = {
+        .input_count = compiler->inputs.count,
+        .dimension_count = compiler->dimensions.count,
+        .inputs = ARENA_COPY(&job->context.arena, struct import_input, compiler->inputs.items, compiler->inputs.count),
+        .dimensions = compiler->dimensions.items};
+    for (int i = 0; i < options.input_count; i++)
+        options.inputs[i].model_name = NULL;
+    // A pipe can be read only once.
+    struct ir_module *module = job->file.is_copy ? onnx_import_bytes(&job->context, job->input, job->file.bytes,
+                                                                     job->file.size, &options, job->error)
+                                                 : onnx_import(&job->context, job->input, &options, job->error);
+    for (int i = 0; i < options.input_count; i++) {
+        const char *name = options.inputs[i].model_name;
+        compiler->inputs.items[i].model_name = name ? arena_string(&compiler->arena, name) : NULL;
+    }
+    return module && ir_verify(module, job->error) ? module : NULL;
+}
+
+// Options that text is already past would otherwise be ignored in silence.
+static bool check_options_for_text(struct job *job, const struct ir_module *module) {
+    const struct stair_compiler *compiler = job->compiler;
+    bool has_shapes = compiler->dimensions.count > 0;
+    for (int i = 0; i < compiler->inputs.count; i++)
+        has_shapes |= compiler->inputs.items[i].role != IMPORT_EXAMPLE;
+    if (has_shapes)
+        compiler_warn(compiler, "IR text already has its shapes; --shape, --dim and --bind are ignored");
+    if (module->level == IR_GRAPH)
+        return true;
+    if (!gpu_of_target(module->target))
+        return error_set(job->error, "%s: the target sm_%d is unknown", job->input, module->target.sm);
+    for (int i = 0; i < compiler->gpus.count; i++)
+        if (compiler->gpus.items[i]->target.sm != module->target.sm)
+            return error_set(job->error, "%s is already lowered for sm_%d, so it cannot be compiled for %s", job->input,
+                             module->target.sm, compiler->gpus.items[i]->name);
+    return true;
+}
+
+static struct ir_module *read_module(struct job *job) {
+    compiler_progress(job->compiler, "reading the model", 0, 0);
+    if (!file_map(&job->file, job->input, job->error)) {
+        job->failure = STAIR_ERROR_FILE;
+        return NULL;
+    }
+    if (!ir_is_text(job->file.bytes, job->file.size))
+        return import_model(job);
+    struct ir_module *module =
+        ir_parse(&job->context, job->input, (const char *)job->file.bytes, job->file.size, job->error);
+    return module && check_options_for_text(job, module) ? module : NULL;
+}
+
+static struct lower_options options_for(const struct job *job, const struct ir_module *module, int variant) {
+    const struct stair_compiler *compiler = job->compiler;
+    struct lower_options options = compiler->lowering;
+    if (module->level != IR_GRAPH)
+        options.gpu = gpu_of_target(module->target);
+    else
+        options.gpu = compiler->gpus.count ? compiler->gpus.items[variant] : compiler_default_gpu(compiler);
+    return options;
+}
+
+static struct ir_module *lower(const struct job *job, struct ir_module *module, enum ir_level level, int variant) {
+    struct lower_options options = options_for(job, module, variant);
+    struct ir_pipeline pipeline = lower_pipeline(module->level, level, &options);
+    pipeline.paranoid |= job->compiler->is_paranoid;
+    compiler_progress(job->compiler, "lowering", 0, 0);
+    struct ir_module *lowered = ir_run_pipeline(module, &pipeline, job->error);
+    if (!lowered)
+        error_prefix(job->error, "%s: ", job->input);
+    return lowered;
+}
+
+static void show_kernel_progress(void *compiler, int done, int total) {
+    compiler_progress(compiler, "compiling kernels", done, total);
+}
+
+static const struct codegen_kernel *generate_code(struct job *job, const struct ir_module *module) {
+    struct stair_compiler *compiler = job->compiler;
+    struct codegen_options options = {CODEGEN_CUBIN, show_kernel_progress, compiler};
+    if (compiler->emit == EMIT_LLVM)
+        options.goal = CODEGEN_LLVM;
+    else if (compiler->emit == EMIT_PTX || (compiler->emit == EMIT_ARTIFACT && compiler->skips_cubins))
+        options.goal = CODEGEN_PTX;
+    const struct codegen_kernel *code = codegen_compile(module, &options, &job->context.arena, job->error);
+    for (int i = 0; code && i < module->kernels.count; i++)
+        if (code[i].wgmma_serialised)
+            compiler_warn(compiler, arena_format(&job->context.arena, "ptxas serialised the wgmma instructions of %s",
+                                                 module->kernels.items[i]->name));
+    return code;
+}
+
+static bool write_module(struct job *job, const struct ir_module *module) {
+    struct text text = {.arena = &job->context.arena};
+    ir_print_module(&text, module);
+    return file_write(job->output, text_string(&text), text.length, job->error);
+}
+
+// Each kernel is an LLVM module of its own. The lines between them are those that LLVM's split-file cuts at.
+static bool write_llvm(struct job *job, const struct compiled_module *compiled) {
+    struct text text = {.arena = &job->context.arena};
+    for (int i = 0; i < compiled->module->kernels.count; i++)
+        text_format(&text, ";--- %s.ll\n%s", compiled->module->kernels.items[i]->name, compiled->code[i].llvm);
+    return file_write(job->output, text_string(&text), text.length, job->error);
+}
+
+static bool check_emit(struct job *job, const struct ir_module *module) {
+    enum emit emit = job->compiler->emit;
+    if ((int)emit < (int)module->level)
+        return error_set(job->error, "%s is at the %s level, which is past %s", job->input,
+                         ir_level_name(module->level), compiler_emit_name(emit));
+    if (emit > EMIT_GRAPH && emit <= EMIT_LLVM && job->compiler->gpus.count > 1)
+        return refuse_options(job, "text below the graph level is for one architecture; give --arch just one");
+    if ((emit == EMIT_PTX || emit == EMIT_CUBIN) && strcmp(job->output, "-") == 0)
+        return refuse_options(job, "--emit ptx and --emit cubin write a folder; name one with -o");
+    return true;
+}
+
+static bool compile(struct job *job) {
+    enum emit emit = job->compiler->emit;
+    struct ir_module *model = read_module(job);
+    if (!model || !check_emit(job, model))
+        return false;
+    if (emit <= EMIT_THREAD) {
+        struct ir_module *lowered = (int)emit == (int)model->level ? model : lower(job, model, (enum ir_level)emit, 0);
+        return lowered && write_module(job, lowered);
+    }
+    int count = job->compiler->gpus.count ? job->compiler->gpus.count : 1;
+    struct compiled_module *compiled = ARENA_ARRAY(&job->context.arena, struct compiled_module, count);
+    for (int i = 0; i < count; i++) {
+        compiled[i].module = lower(job, model, IR_THREAD, i);
+        compiled[i].code = compiled[i].module ? generate_code(job, compiled[i].module) : NULL;
+        if (!compiled[i].code)
+            return false;
+    }
+    if (emit == EMIT_LLVM)
+        return write_llvm(job, compiled);
+    return (emit == EMIT_ARTIFACT ? writer_write_artifact : writer_write_folder)(&job->writer, compiled, count,
+                                                                                 job->output);
+}
+
+static bool run_passes(struct job *job) {
+    struct arena *arena = &job->context.arena;
+    VECTOR(const struct ir_pass *) passes = {0};
+    for (const char *next = job->passes; next && *next;) {
+        size_t length = strcspn(next, ",");
+        const struct ir_pass *pass = lower_find_pass(arena_substring(arena, next, length), job->error);
+        if (!pass) {
+            job->failure = STAIR_ERROR_ARGUMENT;
+            return false;
+        }
+        VECTOR_PUSH(arena, &passes, pass);
+        next += length + (next[length] != '\0');
+    }
+    if (job->compiler->gpus.count > 1)
+        return refuse_options(job, "passes run for one architecture; give --arch just one");
+    struct ir_module *module = read_module(job);
+    if (module && passes.count > 0) {
+        struct lower_options options = options_for(job, module, 0);
+        module = ir_run_pipeline(module, &(struct ir_pipeline){passes.items, passes.count, &options, true}, job->error);
+        if (!module)
+            error_prefix(job->error, "%s: ", job->input);
+    }
+    return module && write_module(job, module);
+}
+
+static stair_status run_guarded(struct job *job, bool (*work)(struct job *job)) {
+    if (setjmp(job->compiler->on_exhaustion))
+        return compiler_out_of_memory(job->compiler);
+    if (!job->input || !job->output)
+        refuse_options(job, "a path is NULL");
+    return !job->error->failed && work(job) ? STAIR_OK : compiler_fail(job->compiler, job->failure);
+}
+
+static stair_status run_job(struct job job, bool (*work)(struct job *job)) {
+    if (!job.compiler)
+        return STAIR_ERROR_ARGUMENT;
+    job.error = &job.compiler->error;
+    job.error->failed = false;
+    job.failure = STAIR_ERROR_COMPILE;
+    job.writer = (struct writer){.compiler = job.compiler, .arena = &job.context.arena};
+    ir_context_init(&job.context, &job.compiler->on_exhaustion);
+    stair_status status = run_guarded(&job, work);
+    writer_release(&job.writer);
+    file_unmap(&job.file);
+    ir_context_release(&job.context);
+    return status;
+}
+
+stair_status stair_compiler_compile(stair_compiler *compiler, const char *model, const char *output) {
+    return run_job((struct job){.compiler = compiler, .input = model, .output = output}, compile);
+}
+
+stair_status stair_compiler_run_passes(stair_compiler *compiler, const char *input, const char *passes,
+                                       const char *output) {
+    return run_job((struct job){.compiler = compiler, .input = input, .output = output, .passes = passes}, run_passes);
+}

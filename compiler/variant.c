@@ -1,0 +1,290 @@
+// Turns one module's host function into a variant: its buffers, kernels and steps.
+#include "compiler/plan_builder.h"
+
+#include <cuda.h>
+#include <string.h>
+
+struct serialiser {
+    struct plan_builder *plan;
+    struct arena *arena;
+    VECTOR(Plan__Buffer *) buffers;
+    VECTOR(const struct ir_node *) recipes;
+    VECTOR(Plan__Step *) steps;
+    // By node id, for nodes that are buffers.
+    uint32_t *buffer_numbers;
+    // From a kernel's name to its place in `kernels`.
+    struct map kernel_places;
+    Plan__Kernel **kernels;
+    uint32_t input_count, output_count;
+
+    // The workspace ends at the largest of a number and some expressions.
+    int64_t constant_end;
+    struct map seen_ends;
+    VECTOR(uint32_t) varying_ends;
+    const struct index *zeroed_bytes;
+};
+
+static uint32_t *add_indices(struct plan_builder *plan, const struct index_list *list, int first, int64_t scale) {
+    uint32_t *numbers = ARENA_ARRAY(plan->arena, uint32_t, list->count);
+    for (int i = first; i < list->count; i++)
+        numbers[i - first] = plan_add_index(plan, index_mul_by(list->items[i], scale));
+    return numbers;
+}
+
+static Plan__Tensor *make_tensor(struct plan_builder *plan, const struct ir_node *node) {
+    Plan__Tensor *tensor = PLAN_NEW(plan->arena, Plan__Tensor, PLAN__TENSOR__INIT);
+    tensor->name = (char *)node->name;
+    tensor->dtype = node->type->dtype;
+    tensor->n_shape = (size_t)node->type->shape->count;
+    tensor->shape = add_indices(plan, node->type->shape, 0, 1);
+    return tensor;
+}
+
+static void add_interface(struct plan_builder *plan, const struct ir_module *module) {
+    ir_nodes inputs = {0}, outputs = {0};
+    ir_collect(plan->arena, module->main.body, OP_INPUT, &inputs);
+    ir_collect(plan->arena, module->main.body, OP_RESULT, &outputs);
+    for (int i = 0; i < inputs.count; i++) {
+        const struct index_list *shape = inputs.items[i]->type->shape;
+        for (int axis = 0; axis < shape->count; axis++) {
+            const struct index_atom *atom = index_as_atom(shape->items[axis]);
+            if (atom && atom->kind == ATOM_SYMBOL)
+                plan_add_symbol(plan, atom, i, axis);
+        }
+    }
+    for (int i = 0; i < inputs.count; i++)
+        VECTOR_PUSH(plan->arena, &plan->inputs, make_tensor(plan, inputs.items[i]));
+    for (int i = 0; i < outputs.count; i++)
+        VECTOR_PUSH(plan->arena, &plan->outputs, make_tensor(plan, outputs.items[i]));
+}
+
+static Plan__Buffer *add_buffer(struct serialiser *serialiser, const struct ir_node *node, Plan__Buffer__Kind kind) {
+    Plan__Buffer *buffer = PLAN_NEW(serialiser->arena, Plan__Buffer, PLAN__BUFFER__INIT);
+    buffer->kind = kind;
+    serialiser->buffer_numbers[node->id] = (uint32_t)serialiser->buffers.count;
+    VECTOR_PUSH(serialiser->arena, &serialiser->buffers, buffer);
+    VECTOR_PUSH(serialiser->arena, &serialiser->recipes, node->op == OP_WEIGHT ? node : NULL);
+    return buffer;
+}
+
+// Returns where the slice ends.
+static const struct index *add_slice(struct serialiser *serialiser, const struct ir_node *node, Plan__Buffer__Kind kind,
+                                     const struct index *offset) {
+    const struct index *bytes = ir_buffer_bytes(node->type);
+    if (offset->high < 0)
+        error_set(serialiser->plan->error, "an `allocate` has no offset: the workspace has not been planned");
+    if (offset->varies || bytes->varies)
+        error_set(serialiser->plan->error, "a buffer's place or size depends on a host loop's counter");
+    Plan__Buffer *buffer = add_buffer(serialiser, node, kind);
+    buffer->offset = plan_add_index(serialiser->plan, offset);
+    buffer->bytes = plan_add_index(serialiser->plan, bytes);
+    return index_add(offset, bytes);
+}
+
+static void add_allocation(struct serialiser *serialiser, const struct ir_node *node) {
+    const struct index *end = add_slice(serialiser, node, PLAN__BUFFER__KIND__WORKSPACE, node->index);
+    if (index_is_constant(end)) {
+        serialiser->constant_end = end->constant > serialiser->constant_end ? end->constant : serialiser->constant_end;
+    } else if (!map_get_pointer(&serialiser->seen_ends, end)) {
+        map_put_pointer(&serialiser->seen_ends, end, end);
+        VECTOR_PUSH(serialiser->arena, &serialiser->varying_ends, plan_add_index(serialiser->plan, end));
+    }
+}
+
+static Plan__Step *add_step(struct serialiser *serialiser, Plan__Step__Kind kind) {
+    Plan__Step *step = PLAN_NEW(serialiser->arena, Plan__Step, PLAN__STEP__INIT);
+    step->kind = kind;
+    VECTOR_PUSH(serialiser->arena, &serialiser->steps, step);
+    return step;
+}
+
+// Guards all hold when the least of them is not negative.
+static uint32_t add_guards(struct plan_builder *plan, const struct index_list *guards) {
+    uint32_t least = guards->count ? plan_add_index(plan, guards->items[0]) : plan_add_constant(plan, 0);
+    for (int i = 1; i < guards->count; i++)
+        least = plan_add_operation(plan, PLAN__EXPRESSION__OP__MINIMUM, least, plan_add_index(plan, guards->items[i]));
+    return least;
+}
+
+// Loads move bits and fill with zero bits, so only the width matters for a type that TMA does not name.
+static CUtensorMapDataType tensor_map_type(enum dtype dtype) {
+    static const CUtensorMapDataType by_size[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+                                                  [2] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                                  [4] = CU_TENSOR_MAP_DATA_TYPE_UINT32,
+                                                  [8] = CU_TENSOR_MAP_DATA_TYPE_UINT64};
+    switch (dtype) {
+    case DTYPE_F16: return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+    case DTYPE_BF16: return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+    case DTYPE_F32: return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    default: return by_size[dtype_size(dtype)];
+    }
+}
+
+static CUtensorMapSwizzle tensor_map_swizzle(int64_t bytes) {
+    switch (bytes) {
+    case 32: return CU_TENSOR_MAP_SWIZZLE_32B;
+    case 64: return CU_TENSOR_MAP_SWIZZLE_64B;
+    case 128: return CU_TENSOR_MAP_SWIZZLE_128B;
+    default: return CU_TENSOR_MAP_SWIZZLE_NONE;
+    }
+}
+
+static Plan__TensorMap *make_tensor_map(struct plan_builder *plan, const struct ir_node *node) {
+    const struct index_list *box = node->tensor_map.box;
+    Plan__TensorMap *map = PLAN_NEW(plan->arena, Plan__TensorMap, PLAN__TENSOR_MAP__INIT);
+    map->data_type = tensor_map_type(node->type->dtype);
+    map->swizzle = tensor_map_swizzle(node->tensor_map.swizzle);
+    map->l2_promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+    map->n_sizes = (size_t)node->tensor_map.sizes->count;
+    map->sizes = add_indices(plan, node->tensor_map.sizes, 0, 1);
+    map->n_strides = (size_t)node->tensor_map.strides->count - 1;
+    map->strides = add_indices(plan, node->tensor_map.strides, 1, dtype_size(node->type->dtype));
+    map->n_box = map->n_element_strides = (size_t)box->count;
+    map->box = ARENA_ARRAY(plan->arena, uint32_t, box->count);
+    map->element_strides = ARENA_ARRAY(plan->arena, uint32_t, box->count);
+    for (int axis = 0; axis < box->count; axis++) {
+        map->box[axis] = (uint32_t)box->items[axis]->constant;
+        map->element_strides[axis] = 1;
+    }
+    return map;
+}
+
+static Plan__Argument *make_argument(const struct serialiser *serialiser, const struct ir_node *operand) {
+    struct plan_builder *plan = serialiser->plan;
+    Plan__Argument *argument = PLAN_NEW(plan->arena, Plan__Argument, PLAN__ARGUMENT__INIT);
+    if (operand->op == OP_INDEX) {
+        argument->kind = PLAN__ARGUMENT__KIND__INTEGER;
+        argument->value = plan_add_index(plan, operand->index);
+    } else if (operand->op == OP_TENSOR_MAP) {
+        argument->kind = PLAN__ARGUMENT__KIND__TENSOR_MAP;
+        argument->buffer = serialiser->buffer_numbers[operand->operands[0]->id];
+        argument->value =
+            plan_add_index(plan, index_mul_by(operand->tensor_map.offset, dtype_size(operand->type->dtype)));
+        argument->tensor_map = make_tensor_map(plan, operand);
+    } else {
+        argument->buffer = serialiser->buffer_numbers[operand->id];
+    }
+    return argument;
+}
+
+static void add_launch(struct serialiser *serialiser, const struct ir_node *node) {
+    struct arena *arena = serialiser->arena;
+    Plan__Step *step = add_step(serialiser, PLAN__STEP__KIND__LAUNCH);
+    Plan__Kernel **place = (Plan__Kernel **)map_get_string(&serialiser->kernel_places, node->launch.kernel);
+    step->kernel = (uint32_t)(place - serialiser->kernels);
+    step->n_grid = 3;
+    step->grid = ARENA_ARRAY(arena, uint32_t, 3);
+    step->grid[0] = plan_add_index(serialiser->plan, node->launch.blocks);
+    step->grid[1] = step->grid[2] = plan_add_constant(serialiser->plan, 1);
+    step->n_arguments = (size_t)node->operand_count;
+    step->arguments = ARENA_ARRAY(arena, Plan__Argument *, node->operand_count);
+    for (int i = 0; i < node->operand_count; i++)
+        step->arguments[i] = make_argument(serialiser, node->operands[i]);
+    VECTOR(char *) sources = {0};
+    for (const char *next = node->launch.sources; next && *next;) {
+        size_t length = strcspn(next, "\n");
+        VECTOR_PUSH(arena, &sources, arena_substring(arena, next, length));
+        next += length + (next[length] != '\0');
+    }
+    step->sources = sources.items;
+    step->n_sources = (size_t)sources.count;
+}
+
+static void add_region(struct serialiser *serialiser, const struct ir_region *region);
+
+static void add_control(struct serialiser *serialiser, const struct ir_node *node) {
+    Plan__Step *step = add_step(serialiser, node->op == OP_FOR ? PLAN__STEP__KIND__LOOP : PLAN__STEP__KIND__IF);
+    if (node->op == OP_FOR) {
+        const struct index *counter = node->variables->items[0];
+        step->value = plan_add_index(serialiser->plan, index_extent(counter));
+        step->symbol = plan_add_symbol(serialiser->plan, index_as_atom(counter), 0, 0);
+    } else {
+        step->value = add_guards(serialiser->plan, node->guards);
+    }
+    int first = serialiser->steps.count;
+    add_region(serialiser, node->body);
+    step->body_steps = (uint32_t)(serialiser->steps.count - first);
+}
+
+static void add_node(struct serialiser *serialiser, const struct ir_node *node) {
+    switch (node->op) {
+    case OP_INPUT: add_buffer(serialiser, node, PLAN__BUFFER__KIND__INPUT)->index = serialiser->input_count++; break;
+    case OP_RESULT: add_buffer(serialiser, node, PLAN__BUFFER__KIND__OUTPUT)->index = serialiser->output_count++; break;
+    case OP_WEIGHT: add_buffer(serialiser, node, PLAN__BUFFER__KIND__WEIGHT); break;
+    case OP_ALLOCATE: add_allocation(serialiser, node); break;
+    case OP_COUNTERS:
+        serialiser->zeroed_bytes =
+            index_round_up(add_slice(serialiser, node, PLAN__BUFFER__KIND__ZEROED, serialiser->zeroed_bytes), 16);
+        break;
+    case OP_LAUNCH: add_launch(serialiser, node); break;
+    case OP_FOR:
+    case OP_WHEN: add_control(serialiser, node); break;
+    case OP_REQUIRE: {
+        Plan__Step *step = add_step(serialiser, PLAN__STEP__KIND__REQUIRE);
+        step->value = add_guards(serialiser->plan, node->require.guards);
+        step->message = (char *)node->require.message;
+        break;
+    }
+    // Launches take these as arguments.
+    case OP_INDEX:
+    case OP_TENSOR_MAP: break;
+    default: error_set(serialiser->plan->error, "a plan cannot hold the host op `%s`", ir_ops[node->op].name);
+    }
+}
+
+static void add_region(struct serialiser *serialiser, const struct ir_region *region) {
+    ir_for_nodes (node, region)
+        add_node(serialiser, node);
+}
+
+static void add_kernels(struct serialiser *serialiser, const struct ir_module *module) {
+    serialiser->kernels = ARENA_ARRAY(serialiser->arena, Plan__Kernel *, module->kernels.count);
+    for (int i = 0; i < module->kernels.count; i++) {
+        const struct ir_function *function = module->kernels.items[i];
+        const uint32_t block[] = {(uint32_t)function->threads, 1, 1};
+        Plan__Kernel *kernel = PLAN_NEW(serialiser->arena, Plan__Kernel, PLAN__KERNEL__INIT);
+        kernel->name = (char *)function->name;
+        kernel->schedule = function->schedule ? (char *)function->schedule : "";
+        kernel->n_block = COUNT_OF(block);
+        kernel->block = ARENA_COPY(serialiser->arena, uint32_t, block, COUNT_OF(block));
+        kernel->shared_bytes = (uint32_t)function->shared_bytes;
+        serialiser->kernels[i] = kernel;
+        map_put_string(&serialiser->kernel_places, function->name, (const void *)&serialiser->kernels[i]);
+    }
+}
+
+bool plan_add_variant(struct plan_builder *builder, const struct ir_module *module, const char *arch,
+                      struct variant_draft *draft) {
+    struct arena *arena = builder->arena;
+    struct serialiser serialiser = {.plan = builder,
+                                    .arena = arena,
+                                    .buffer_numbers = ARENA_ARRAY(arena, uint32_t, module->node_count),
+                                    .kernel_places.arena = arena,
+                                    .seen_ends.arena = arena,
+                                    .zeroed_bytes = index_constant(&module->context->indices, 0)};
+    if (builder->variants.count == 0)
+        add_interface(builder, module);
+    add_kernels(&serialiser, module);
+    add_region(&serialiser, module->main.body);
+
+    Plan__Variant *variant = PLAN_NEW(arena, Plan__Variant, PLAN__VARIANT__INIT);
+    variant->arch = (char *)arch;
+    variant->capability = (uint32_t)module->target.sm;
+    variant->workspace_bytes = plan_add_constant(builder, serialiser.constant_end);
+    for (int i = 0; i < serialiser.varying_ends.count; i++)
+        variant->workspace_bytes = plan_add_operation(builder, PLAN__EXPRESSION__OP__MAXIMUM, variant->workspace_bytes,
+                                                      serialiser.varying_ends.items[i]);
+    variant->zeroed_bytes = plan_add_index(builder, serialiser.zeroed_bytes);
+    variant->buffers = serialiser.buffers.items;
+    variant->n_buffers = (size_t)serialiser.buffers.count;
+    variant->kernels = serialiser.kernels;
+    variant->n_kernels = (size_t)module->kernels.count;
+    variant->steps = serialiser.steps.items;
+    variant->n_steps = (size_t)serialiser.steps.count;
+    VECTOR_PUSH(arena, &builder->variants, variant);
+
+    *draft = (struct variant_draft){variant, serialiser.recipes.items, 0};
+    for (int i = 0; i < serialiser.recipes.count; i++)
+        draft->recipe_count += serialiser.recipes.items[i] != NULL;
+    return !builder->error->failed;
+}

@@ -1,0 +1,124 @@
+// Writes compiled modules to disk. Weights are evaluated and written one at a time, so a model is never held whole.
+#include "compiler/writer.h"
+
+#include "compiler/plan_builder.h"
+#include "compiler/plan_json.h"
+#include "ir/evaluate.h"
+#include "runtime/container.h"
+#include "runtime/plan.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static Plan__Blob *store_weight(struct writer *writer, struct container_writer *container, struct ir_context *context,
+                                const struct ir_node *weight) {
+    struct error *error = &writer->compiler->error;
+    const struct index *bytes = ir_buffer_bytes(weight->type);
+    Plan__Blob *blob = NULL;
+    if (!index_is_constant(bytes)) {
+        error_set(error, "a weight's size depends on a symbol");
+        return NULL;
+    }
+    writer->weight = bytes->constant <= PLAN_MAX_BYTES ? calloc(1, (size_t)bytes->constant + 1) : NULL;
+    if (!writer->weight)
+        error_set(error, "out of memory for a weight of %" PRId64 " bytes", bytes->constant);
+    else if (ir_evaluate(context, weight->body->results.items[0], NULL, weight->type->strides, writer->weight, error))
+        blob = container_add(container, writer->weight, (size_t)bytes->constant);
+    free(writer->weight);
+    writer->weight = NULL;
+    return blob;
+}
+
+// Gives the builder a variant for each module, and the container their weights.
+static bool add_variants(struct writer *writer, struct plan_builder *builder, struct container_writer *container,
+                         const struct compiled_module *modules, int count) {
+    plan_builder_init(builder, writer->arena, &writer->compiler->error);
+    for (const struct compiled_module *compiled = modules; compiled < modules + count; compiled++) {
+        const struct ir_module *module = compiled->module;
+        struct variant_draft draft;
+        if (!plan_add_variant(builder, module, arena_format(writer->arena, "sm_%d", module->target.sm), &draft))
+            return false;
+        for (int i = 0, done = 0; done < draft.recipe_count; i++) {
+            if (!draft.recipes[i])
+                continue;
+            compiler_progress(writer->compiler, "packing weights", done++, draft.recipe_count);
+            Plan__Blob *blob = store_weight(writer, container, module->context, draft.recipes[i]);
+            if (!blob)
+                return false;
+            draft.variant->buffers[i]->index = plan_add_weight(builder, blob);
+        }
+    }
+    return true;
+}
+
+static bool add_code(struct arena *arena, struct container_writer *container, Plan__Variant *variant,
+                     const struct codegen_kernel *code) {
+    const char *exclusive_target = arena_format(arena, "\n.target %sa", variant->arch);
+    for (size_t i = 0; i < variant->n_kernels; i++) {
+        Plan__Kernel *kernel = variant->kernels[i];
+        variant->is_exclusive |= strstr(code[i].ptx, exclusive_target) != NULL;
+        kernel->registers = (uint32_t)code[i].registers;
+        kernel->spill_bytes = (uint32_t)code[i].spill_bytes;
+        kernel->ptx = container_add(container, code[i].ptx, strlen(code[i].ptx));
+        if (kernel->ptx && code[i].cubin)
+            kernel->cubin = container_add(container, code[i].cubin, code[i].cubin_bytes);
+        if (!kernel->ptx || (code[i].cubin && !kernel->cubin))
+            return false;
+    }
+    return true;
+}
+
+bool writer_write_artifact(struct writer *writer, const struct compiled_module *modules, int count, const char *path) {
+    struct error *error = &writer->compiler->error;
+    struct container_writer *container = container_writer_create(writer->arena, &writer->output, error);
+    struct plan_builder builder;
+    if (!output_open(&writer->output, path, error) || !container_begin(container, "") ||
+        !add_variants(writer, &builder, container, modules, count))
+        return false;
+    for (int i = 0; i < count; i++)
+        if (!add_code(writer->arena, container, builder.variants.items[i], modules[i].code))
+            return false;
+    Plan__Plan plan = plan_builder_finish(&builder);
+    // What the runtime would refuse is better refused here.
+    return plan_validate(&plan, writer->output.size, error) && container_finish(container, &plan) &&
+           output_commit(&writer->output, error);
+}
+
+static bool write_kernels(const struct writer *writer, const Plan__Plan *plan, const Plan__Variant *variant,
+                          const struct codegen_kernel *code, const char *folder) {
+    bool is_ptx = writer->compiler->emit == EMIT_PTX;
+    for (size_t i = 0; i < variant->n_kernels; i++) {
+        const char *name = plan_json_kernel_file(writer->arena, plan, variant, variant->kernels[i],
+                                                 compiler_emit_name(writer->compiler->emit));
+        if (!file_write(arena_format(writer->arena, "%s/%s", folder, name), is_ptx ? code[i].ptx : code[i].cubin,
+                        is_ptx ? strlen(code[i].ptx) : code[i].cubin_bytes, &writer->compiler->error))
+            return false;
+    }
+    return true;
+}
+
+bool writer_write_folder(struct writer *writer, const struct compiled_module *modules, int count, const char *path) {
+    struct error *error = &writer->compiler->error;
+    struct container_writer *weights = container_writer_create(writer->arena, &writer->output, error);
+    struct plan_builder builder;
+    // The weights, which are the likeliest to fail, are written before anything in the folder is replaced.
+    if (!file_make_folder(path, error) ||
+        !output_open(&writer->output, arena_format(writer->arena, "%s/" PLAN_JSON_WEIGHTS_FILE, path), error) ||
+        !add_variants(writer, &builder, weights, modules, count))
+        return false;
+    Plan__Plan plan = plan_builder_finish(&builder);
+    struct text json = {.arena = writer->arena};
+    plan_json_print(&json, &plan, compiler_emit_name(writer->compiler->emit));
+    for (int i = 0; i < count; i++)
+        if (!write_kernels(writer, &plan, plan.variants[i], modules[i].code, path))
+            return false;
+    return output_commit(&writer->output, error) &&
+           file_write(arena_format(writer->arena, "%s/plan.json", path), json.bytes, json.length, error);
+}
+
+void writer_release(struct writer *writer) {
+    output_discard(&writer->output);
+    free(writer->weight);
+    writer->weight = NULL;
+}

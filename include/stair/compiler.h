@@ -1,0 +1,78 @@
+// Stair's compiler: turns a model into an artifact that <stair/runtime.h> runs. It needs no GPU.
+//
+// Create a compiler, set options on it, and compile any number of models. One thread uses a compiler at a time;
+// separate compilers are independent. A function that can fail returns a status and leaves a message in
+// stair_compiler_error(). Nothing here prints, exits or aborts on bad input. Strings and tensors are copied.
+#ifndef STAIR_COMPILER_H
+#define STAIR_COMPILER_H
+
+#include <stair/runtime.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct stair_compiler stair_compiler;
+
+STAIR_API stair_status stair_compiler_create(stair_compiler **compiler);
+STAIR_API void stair_compiler_destroy(stair_compiler *compiler);
+// The message of the last failure, valid until the next call with this compiler.
+STAIR_API const char *stair_compiler_error(const stair_compiler *compiler);
+
+// ---- Options. A value that is not understood gives STAIR_ERROR_ARGUMENT.
+
+// A comma-separated list of sm_75, sm_80, sm_86, sm_89, sm_90, sm_100 and sm_120; "sm_90a", "90" and "9.0" are read
+// too. The default is the architecture of GPU 0, or with no GPU sm_80, which runs on everything newer.
+STAIR_API stair_status stair_compiler_set_arch(stair_compiler *compiler, const char *list);
+// Makes the default the best architecture for this compute capability, as stair_device_capability gives it; 0 is sm_80.
+STAIR_API stair_status stair_compiler_set_capability(stair_compiler *compiler, int capability);
+// "tf32", "f16" or "bf16" puts an f32 model on tensor cores. With "f32", the default, the model's own types hold.
+STAIR_API stair_status stair_compiler_set_precision(stair_compiler *compiler, const char *precision);
+// Level 0 is the naive, unfused lowering. The default, 1, is everything.
+STAIR_API stair_status stair_compiler_set_optimization(stair_compiler *compiler, int level);
+// Instead of an artifact: "graph", "loop", "tile", "thread" or "llvm" writes text, and "ptx" or "cubin" a folder of
+// kernels with plan.json and the packed weights. NULL returns to an artifact.
+STAIR_API stair_status stair_compiler_set_emit(stair_compiler *compiler, const char *stage);
+// Overrides a choice of the lowering, for tests and tuning. Keys may change between releases.
+STAIR_API stair_status stair_compiler_set_option(stair_compiler *compiler, const char *key, const char *value);
+
+STAIR_API stair_status stair_compiler_set_shape(stair_compiler *compiler, const char *input, int rank,
+                                                const int64_t *shape);
+// Fixes (`minimum` == `maximum`) or bounds a named dimension. `typical` guides tuning; pass -1 to have it chosen.
+STAIR_API stair_status stair_compiler_set_dimension(stair_compiler *compiler, const char *name, int64_t minimum,
+                                                    int64_t maximum, int64_t typical);
+// Turns an input into a constant. `data` is dense, row-major host memory.
+STAIR_API stair_status stair_compiler_bind(stair_compiler *compiler, const char *input, stair_dtype dtype, int rank,
+                                           const int64_t *shape, const void *data);
+// Adds an example of the input called `name`, or if there is none (or `name` is NULL), of the next input in the model's
+// order. Its shape fixes dimensions that no other option settles. Its data becomes a constant only if the model needs
+// it to compile, as with the target shape of a Reshape.
+STAIR_API stair_status stair_compiler_add_example(stair_compiler *compiler, const char *name, stair_dtype dtype,
+                                                  int rank, const int64_t *shape, const void *data);
+// Which example, counting from 0, the last compile took for the input of that name; -1 if none.
+STAIR_API int stair_compiler_example_of(const stair_compiler *compiler, const char *input);
+
+// ---- Callbacks, made on the calling thread. NULL removes one.
+
+typedef enum stair_severity { STAIR_SEVERITY_WARNING = 1, STAIR_SEVERITY_ERROR = 2 } stair_severity;
+typedef void stair_diagnostic_callback(void *context, stair_severity severity, const char *message);
+// `total` is 0 for a stage that has no count.
+typedef void stair_progress_callback(void *context, const char *stage, int done, int total);
+
+STAIR_API void stair_compiler_on_diagnostic(stair_compiler *compiler, stair_diagnostic_callback *callback,
+                                            void *context);
+STAIR_API void stair_compiler_on_progress(stair_compiler *compiler, stair_progress_callback *callback, void *context);
+
+// ---- Compiling. A file appears whole or not at all, and the output "-" is standard output.
+
+// `model` is the path of an ONNX file or of IR text at any level; the content decides.
+STAIR_API stair_status stair_compiler_compile(stair_compiler *compiler, const char *model, const char *output);
+// Reads IR text, verifies it, runs a comma-separated list of passes (NULL for none) and writes IR text.
+STAIR_API stair_status stair_compiler_run_passes(stair_compiler *compiler, const char *input, const char *passes,
+                                                 const char *output);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
