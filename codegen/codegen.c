@@ -1,9 +1,170 @@
 // Compiles a module's kernels side by side.
 #include "codegen/codegen.h"
 
+#include "codegen/emit.h"
+#include "codegen/job.h"
+#include "codegen/toolkit.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Each has the oldest PTX version that knows the GPU and our instructions, so that the oldest drivers can load it. LLVM
+// ends the process on a pair that does not exist.
+static const struct codegen_target targets[] = {
+    {75, "sm_75", "+ptx65"},  {80, "sm_80", "+ptx70"},   {86, "sm_86", "+ptx71"},   {89, "sm_89", "+ptx78"},
+    {90, "sm_90a", "+ptx80"}, {100, "sm_100", "+ptx86"}, {120, "sm_120", "+ptx87"},
+};
+
+enum { MAX_THREADS = 64, THREAD_STACK_BYTES = 16 << 20 };
+
+struct batch {
+    struct codegen_job *jobs;   // In the module's order.
+    struct codegen_job **queue; // Largest first, so that no core is left with a long job at the end.
+    int count;
+    const char *ptxas;
+    atomic_int started, finished;
+    atomic_bool failed;
+};
+
+static bool run_next_job(struct batch *batch) {
+    int next = atomic_fetch_add(&batch->started, 1);
+    if (next >= batch->count || batch->failed)
+        return false;
+    struct codegen_job *job = batch->queue[next];
+    if (!codegen_run_llvm(job) || (batch->ptxas && !codegen_run_ptxas(job, batch->ptxas)))
+        batch->failed = true;
+    batch->finished++;
+    return true;
+}
+
+static void *work(void *batch) {
+    while (run_next_job(batch))
+        continue;
+    return NULL;
+}
+
+static int core_count(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) ? 1 : CPU_COUNT(&cores);
+}
+
+// The caller's thread works too, so the batch gets done even if no other can be started.
+static void run_batch(struct batch *batch, const struct codegen_options *options) {
+    pthread_t threads[MAX_THREADS];
+    pthread_attr_t attributes;
+    int count = 0, cores = core_count();
+    if (!pthread_attr_init(&attributes)) {
+        pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+        while (count < MAX_THREADS && count + 1 < cores && count + 1 < batch->count &&
+               !pthread_create(&threads[count], &attributes, work, batch))
+            count++;
+        pthread_attr_destroy(&attributes);
+    }
+    while (run_next_job(batch))
+        if (options->progress)
+            options->progress(options->state, batch->finished, batch->count);
+    for (int i = 0; i < count; i++)
+        pthread_join(threads[i], NULL);
+    if (options->progress && !batch->failed)
+        options->progress(options->state, batch->count, batch->count);
+}
+
+static const struct codegen_target *find_target(const struct ir_module *module, struct error *error) {
+    if (module->level != IR_THREAD) {
+        error_set(error, "code generation reads the thread level, not the %s level", ir_level_name(module->level));
+        return NULL;
+    }
+    for (size_t i = 0; i < COUNT_OF(targets); i++)
+        if (targets[i].sm == module->target.sm)
+            return &targets[i];
+    error_set(error, "cannot generate code for sm_%d; the choices are 75, 80, 86, 89, 90, 100 and 120",
+              module->target.sm);
+    return NULL;
+}
+
+// Names that start with an underscore belong to libdevice and to the shared array.
+static bool check_name(const char *name, struct error *error) {
+    static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+    if (!name[strspn(name, allowed)] && name[0] > '9' && name[0] != '_')
+        return true;
+    return error_set(error, "the kernel name '%s' is not a letter followed by letters, digits and underscores", name);
+}
+
+static void count_node(struct ir_node *node, void *count) {
+    (void)node;
+    ++*(int *)count;
+}
+
+static int larger_first(const void *a, const void *b) {
+    return (*(struct codegen_job *const *)b)->size - (*(struct codegen_job *const *)a)->size;
+}
+
+static bool plan_batch(struct batch *batch, const struct ir_module *module, enum codegen_goal goal, struct arena *arena,
+                       struct error *error) {
+    const struct codegen_target *target = find_target(module, error);
+    if (!target)
+        return false;
+    batch->count = module->kernels.count;
+    batch->jobs = ARENA_ARRAY(arena, struct codegen_job, batch->count);
+    batch->queue = ARENA_ARRAY(arena, struct codegen_job *, batch->count);
+    struct parts *values = ARENA_ARRAY(arena, struct parts, module->node_count);
+    for (int i = 0; i < batch->count; i++) {
+        struct codegen_job *job = batch->queue[i] = &batch->jobs[i];
+        job->kernel = module->kernels.items[i];
+        job->target = target;
+        job->goal = goal;
+        job->values = values;
+        ir_walk(job->kernel->body, count_node, &job->size);
+        if (!check_name(job->kernel->name, error))
+            return false;
+    }
+    qsort((void *)batch->queue, (size_t)batch->count, sizeof(struct codegen_job *), larger_first);
+    if (goal != CODEGEN_CUBIN || !batch->count)
+        return true;
+    batch->ptxas = toolkit_find(TOOL_PTXAS, arena, error);
+    return batch->ptxas;
+}
+
+static struct codegen_kernel *collect(const struct batch *batch, struct arena *arena, struct error *error) {
+    struct codegen_kernel *results = ARENA_ARRAY(arena, struct codegen_kernel, batch->count);
+    for (int i = 0; i < batch->count; i++) {
+        const struct codegen_job *job = &batch->jobs[i];
+        struct codegen_kernel result = job->result;
+        if (job->error.failed) {
+            error_set(error, "kernel %s: %s", job->kernel->name, job->error.message);
+            return NULL;
+        }
+        result.llvm = result.llvm ? arena_string(arena, result.llvm) : NULL;
+        result.ptx = result.ptx ? arena_string(arena, result.ptx) : NULL;
+        result.cubin = result.cubin ? arena_copy(arena, result.cubin, result.cubin_bytes, 1) : NULL;
+        results[i] = result;
+    }
+    return results;
+}
+
+static struct codegen_kernel *collect_or_run_out(const struct batch *batch, struct arena *arena, struct error *error,
+                                                 jmp_buf *exhausted) {
+    arena->on_exhaustion = exhausted;
+    if (setjmp(*exhausted)) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    return collect(batch, arena, error);
+}
+
 struct codegen_kernel *codegen_compile(const struct ir_module *module, const struct codegen_options *options,
                                        struct arena *arena, struct error *error) {
-    (void)module, (void)options, (void)arena;
-    error_set(error, "code generation is not written yet");
-    return NULL;
+    struct batch batch = {0};
+    if (!plan_batch(&batch, module, options->goal, arena, error))
+        return NULL;
+    run_batch(&batch, options);
+    jmp_buf exhausted, *callers = arena->on_exhaustion;
+    struct codegen_kernel *results = collect_or_run_out(&batch, arena, error, &exhausted);
+    arena->on_exhaustion = callers;
+    for (int i = 0; i < batch.count; i++)
+        arena_release(&batch.jobs[i].arena);
+    return results;
 }

@@ -1,0 +1,169 @@
+// Loads, stores and asynchronous copies. All are inline PTX: that keeps each constant offset an immediate, each
+// predicate a predicate and not a branch, and each access where the schedule put it.
+#include "codegen/emit.h"
+
+#include <inttypes.h>
+
+// A register, and the operand text that adds an immediate to it.
+struct address {
+    LLVMValueRef base;
+    const char *text;
+};
+
+static struct address address_at(const struct emitter *emitter, LLVMValueRef base, int32_t bytes) {
+    return (struct address){base, bytes ? arena_format(emitter->arena, "[?+%" PRId32 "]", bytes) : "[?]"};
+}
+
+// The operand at `position` is an address. Shared addresses wrap at 32 bits.
+static struct address shared_address(const struct emitter *emitter, const struct ir_node *node, int position,
+                                     int64_t offset) {
+    return address_at(emitter, emit_operand(emitter, node, position), (int32_t)offset);
+}
+
+// The operand at `position` is a buffer, and the next an offset into it. Accesses that share both get equal
+// instructions here, which LLVM merges and hoists.
+static struct address global_address(const struct emitter *emitter, const struct ir_node *node, int position,
+                                     int64_t offset) {
+    int size = dtype_size(node->operands[position]->type->dtype);
+    LLVMValueRef index =
+        emit_resize(emitter, emit_operand(emitter, node, position + 1), node->operands[position + 1]->type->dtype, 64);
+    if (offset <= INT32_MIN / size || offset > INT32_MAX / size) {
+        index = LLVMBuildAdd(emitter->builder, index, emit_integer(emitter, 64, offset), "");
+        offset = 0;
+    }
+    LLVMValueRef base = LLVMBuildGEP2(emitter->builder, emit_integer_type(emitter, 8 * size),
+                                      emit_operand(emitter, node, position), &index, 1, "");
+    return address_at(emitter, base, (int32_t)(offset * size));
+}
+
+// As in "v4.b32".
+static const char *access_suffix(const struct emitter *emitter, const struct ir_type *type) {
+    int count = emit_word_count(type), bits = 8 * dtype_size(type->dtype) * emit_lane_count(type) / count;
+    return count > 1 ? arena_format(emitter->arena, "v%d.b%d", count, bits) : arena_format(emitter->arena, "b%d", bits);
+}
+
+static struct parts load(const struct emitter *emitter, const struct ir_node *node, const char *space,
+                         struct address address, LLVMValueRef predicate) {
+    struct assembly assembly = {
+        arena_format(emitter->arena, "ld.%s.%s =, %s;", space, access_suffix(emitter, node->type), address.text),
+        EMIT_INPUTS(address.base), emit_word_type(emitter, node->type), emit_word_count(node->type)};
+    if (predicate && predicate != emit_integer(emitter, 1, 1)) {
+        assembly.predicate = predicate;
+        assembly.updated = emit_to_words(emitter, node->operands[node->operand_count - 1]);
+    }
+    return emit_from_words(emitter, node->type, emit_assembly(emitter, assembly));
+}
+
+static struct parts with_address(const struct emitter *emitter, struct address address, struct parts words) {
+    struct parts inputs = emit_new_parts(emitter, 1 + words.count);
+    inputs.items[0] = address.base;
+    for (int i = 0; i < words.count; i++)
+        inputs.items[1 + i] = words.items[i];
+    return inputs;
+}
+
+static struct parts store(const struct emitter *emitter, const struct ir_node *node, const char *space,
+                          struct address address) {
+    const struct ir_node *value = node->operands[node->operand_count - 1];
+    struct parts words = emit_to_words(emitter, value);
+    const char *text = arena_format(emitter->arena, "st.%s.%s %s, %s;", space, access_suffix(emitter, value->type),
+                                    address.text, words.count == 4 ? "?4" : words.count == 2 ? "?2" : "?");
+    return emit_assembly(emitter, (struct assembly){text, with_address(emitter, address, words),
+                                                    .predicate = emit_operand(emitter, node, 0)});
+}
+
+static struct parts load_global(struct emitter *emitter, const struct ir_node *node) {
+    return load(emitter, node, node->op == OP_LOAD_GLOBAL ? "global.nc" : "global.cg",
+                global_address(emitter, node, 1, node->integer), emit_operand(emitter, node, 0));
+}
+
+static struct parts store_global(struct emitter *emitter, const struct ir_node *node) {
+    return store(emitter, node, "global", global_address(emitter, node, 1, node->integer));
+}
+
+static struct parts load_shared(struct emitter *emitter, const struct ir_node *node) {
+    return load(emitter, node, "shared", shared_address(emitter, node, 0, node->integer), NULL);
+}
+
+static struct parts store_shared(struct emitter *emitter, const struct ir_node *node) {
+    return store(emitter, node, "shared", shared_address(emitter, node, 1, node->integer));
+}
+
+static struct parts increment(struct emitter *emitter, const struct ir_node *node) {
+    struct address address = global_address(emitter, node, 0, node->integer);
+    const char *text = arena_format(emitter->arena, "atom.acq_rel.gpu.global.inc.u32 =, %s, ?;", address.text);
+    return emit_assembly(emitter, (struct assembly){text, EMIT_INPUTS(address.base, emit_operand(emitter, node, 2)),
+                                                    emit_integer_type(emitter, 32), 1});
+}
+
+static struct parts cp_async(struct emitter *emitter, const struct ir_node *node) {
+    struct address from = global_address(emitter, node, 0, node->cp_async.offset);
+    struct address to = shared_address(emitter, node, 2, node->cp_async.shared_offset);
+    int bytes = (int)node->cp_async.bytes;
+    LLVMValueRef inputs[] = {to.base, from.base, emit_operand(emitter, node, 3)};
+    bool whole = inputs[2] == emit_integer(emitter, 32, bytes);
+    // Only 16-byte copies can pass by the L1 cache.
+    const char *text = arena_format(emitter->arena, "cp.async.%s.shared.global %s, %s, %d%s;", bytes == 16 ? "cg" : "ca",
+                                    to.text, from.text, bytes, whole ? "" : ", ?");
+    return emit_assembly(emitter, (struct assembly){text, {whole ? 2 : 3, inputs}});
+}
+
+static struct parts ldmatrix(struct emitter *emitter, const struct ir_node *node) {
+    struct address address = shared_address(emitter, node, 0, node->ldmatrix.offset);
+    const char *text = arena_format(emitter->arena, "ldmatrix.sync.aligned.m8n8.x%d%s.shared.b16 =, %s;",
+                                    node->type->count, node->ldmatrix.transpose ? ".trans" : "", address.text);
+    return emit_assembly(
+        emitter, (struct assembly){text, EMIT_INPUTS(address.base), emit_integer_type(emitter, 32), node->type->count});
+}
+
+static struct parts stmatrix(struct emitter *emitter, const struct ir_node *node) {
+    struct address address = shared_address(emitter, node, 0, node->integer);
+    const char *text = arena_format(emitter->arena, "stmatrix.sync.aligned.m8n8.x4.shared.b16 %s, ?4;", address.text);
+    return emit_assembly(emitter, (struct assembly){text, emit_operands(emitter, node, 0, 5)});
+}
+
+static struct parts mbarrier(struct emitter *emitter, const struct ir_node *node) {
+    struct address address = shared_address(emitter, node, 1, node->mbarrier.offset);
+    const char *text = NULL;
+    if (node->op == OP_MBARRIER_ARRIVE)
+        text = arena_format(emitter->arena, "mbarrier.arrive.shared::cta.b64 _, %s;", address.text);
+    else
+        text = arena_format(emitter->arena, "mbarrier.%s %s, %" PRId64 ";",
+                            node->op == OP_MBARRIER_INIT ? "init.shared::cta.b64" : "arrive.expect_tx.shared::cta.b64 _,",
+                            address.text, node->mbarrier.count);
+    return emit_assembly(
+        emitter, (struct assembly){text, EMIT_INPUTS(address.base), .predicate = emit_operand(emitter, node, 0)});
+}
+
+static struct parts mbarrier_wait(struct emitter *emitter, const struct ir_node *node) {
+    struct address address = shared_address(emitter, node, 0, node->mbarrier.offset);
+    const char *text = arena_format(emitter->arena,
+                                    "{\n\t.reg .pred complete;\n"
+                                    "retry:\n\tmbarrier.try_wait.parity.shared::cta.b64 complete, %s, ?;\n"
+                                    "\t@!complete bra retry;\n\t}",
+                                    address.text);
+    return emit_assembly(emitter, (struct assembly){text, emit_operands(emitter, node, 0, 2)});
+}
+
+static struct parts tma_load(struct emitter *emitter, const struct ir_node *node) {
+    int rank = node->operand_count - 4;
+    struct address to = shared_address(emitter, node, 2, node->integer);
+    struct parts inputs = emit_new_parts(emitter, rank + 3);
+    inputs.items[0] = to.base;
+    inputs.items[1] = emit_operand(emitter, node, 1);
+    for (int i = 0; i < rank; i++)
+        inputs.items[2 + i] = emit_operand(emitter, node, 4 + i);
+    inputs.items[2 + rank] = emit_operand(emitter, node, 3);
+    const char *text = arena_format(
+        emitter->arena, "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes %s, [?, ?%d], [?];",
+        rank, to.text, rank);
+    return emit_assembly(emitter, (struct assembly){text, inputs, .predicate = emit_operand(emitter, node, 0)});
+}
+
+emit_function *const emit_memory_ops[OP_COUNT] = {
+    [OP_LOAD_GLOBAL] = load_global,  [OP_LOAD_COHERENT] = load_global, [OP_STORE_GLOBAL] = store_global,
+    [OP_LOAD_SHARED] = load_shared,  [OP_STORE_SHARED] = store_shared, [OP_INCREMENT] = increment,
+    [OP_CP_ASYNC] = cp_async,        [OP_LDMATRIX] = ldmatrix,         [OP_STMATRIX] = stmatrix,
+    [OP_MBARRIER_INIT] = mbarrier,   [OP_MBARRIER_EXPECT] = mbarrier,  [OP_MBARRIER_ARRIVE] = mbarrier,
+    [OP_MBARRIER_WAIT] = mbarrier_wait, [OP_TMA_LOAD] = tma_load,
+};

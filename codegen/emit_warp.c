@@ -1,0 +1,106 @@
+// What threads do together: barriers, fences, shuffles and the tensor cores.
+#include "codegen/emit.h"
+
+#include <inttypes.h>
+
+// Instructions with no register operand. Those that count take the op's first attribute, and those with operands give
+// them back, which stops LLVM from moving a use or a definition across.
+static const struct {
+    const char *text;
+    bool counts;
+} statements[OP_COUNT] = {
+    [OP_WARP_BARRIER] = {"bar.warp.sync -1"},
+    [OP_CP_ASYNC_COMMIT] = {"cp.async.commit_group"},
+    [OP_CP_ASYNC_WAIT] = {"cp.async.wait_group", true},
+    [OP_WGMMA_FENCE] = {"wgmma.fence.sync.aligned"},
+    [OP_WGMMA_COMMIT] = {"wgmma.commit_group.sync.aligned"},
+    [OP_WGMMA_WAIT] = {"wgmma.wait_group.sync.aligned", true},
+    [OP_PROXY_FENCE] = {"fence.proxy.async.shared::cta"},
+};
+
+static struct parts statement(struct emitter *emitter, const struct ir_node *node) {
+    const char *text = statements[node->op].text;
+    text = statements[node->op].counts ? arena_format(emitter->arena, "%s %" PRId64 ";", text, node->integer)
+                                       : arena_format(emitter->arena, "%s;", text);
+    return emit_assembly(emitter,
+                         (struct assembly){text, .updated = emit_operands(emitter, node, 0, node->operand_count)});
+}
+
+static struct parts barrier(struct emitter *emitter, const struct ir_node *node) {
+    int64_t id = node->barrier.id, threads = node->barrier.threads;
+    const char *text = threads && threads != emitter->kernel->threads
+                           ? arena_format(emitter->arena, "bar.sync %" PRId64 ", %" PRId64 ";", id, threads)
+                           : arena_format(emitter->arena, "bar.sync %" PRId64 ";", id);
+    return emit_assembly(emitter, (struct assembly){text});
+}
+
+static struct parts set_registers(struct emitter *emitter, const struct ir_node *node) {
+    const char *text = arena_format(emitter->arena, "setmaxnreg.%s.sync.aligned.u32 %" PRId64 ";",
+                                    node->set_registers.grow ? "inc" : "dec", node->set_registers.count);
+    return emit_assembly(emitter, (struct assembly){text});
+}
+
+// Applies a 32-bit shuffle to a word of any width.
+static LLVMValueRef shuffle_word(const struct emitter *emitter, const char *text, LLVMValueRef word) {
+    LLVMBuilderRef builder = emitter->builder;
+    int bits = (int)LLVMGetIntTypeWidth(LLVMTypeOf(word));
+    LLVMValueRef low = emit_resize(emitter, word, DTYPE_U32, 32);
+    low = emit_assembly(emitter, (struct assembly){text, EMIT_INPUTS(low), LLVMTypeOf(low), 1}).items[0];
+    low = emit_resize(emitter, low, DTYPE_U32, bits);
+    if (bits <= 32)
+        return low;
+    LLVMValueRef distance = emit_integer(emitter, 64, 32), high = LLVMBuildLShr(builder, word, distance, "");
+    high = shuffle_word(emitter, text, emit_resize(emitter, high, DTYPE_U32, 32));
+    return LLVMBuildOr(builder, low, LLVMBuildShl(builder, emit_resize(emitter, high, DTYPE_U32, 64), distance, ""), "");
+}
+
+static struct parts shuffle(struct emitter *emitter, const struct ir_node *node) {
+    const char *text = node->op == OP_UNIFORM
+                           ? "shfl.sync.idx.b32 =, ?, 0, 31, -1;"
+                           : arena_format(emitter->arena, "shfl.sync.bfly.b32 =, ?, %" PRId64 ", 31, -1;", node->integer);
+    struct parts words = emit_to_words(emitter, node->operands[0]), shuffled = emit_new_parts(emitter, words.count);
+    for (int i = 0; i < words.count; i++)
+        shuffled.items[i] = shuffle_word(emitter, text, words.items[i]);
+    return emit_from_words(emitter, node->type, shuffled);
+}
+
+static struct parts mma(struct emitter *emitter, const struct ir_node *node) {
+    bool tf32 = node->integer == DTYPE_F32;
+    const char *element = tf32 ? "tf32" : dtype_name((enum dtype)node->integer);
+    const char *text = arena_format(emitter->arena, "mma.sync.aligned.m16n8k%d.row.col.f32.%s.%s.f32 =, ?4, ?2, =;",
+                                    tf32 ? 8 : 16, element, element);
+    return emit_assembly(emitter, (struct assembly){text, emit_operands(emitter, node, 0, 6),
+                                                    .updated = emit_operands(emitter, node, 6, 4)});
+}
+
+static struct parts wgmma(struct emitter *emitter, const struct ir_node *node) {
+    int accumulators = node->type->count, first = node->operand_count - accumulators;
+    bool a_is_shared = first == 3;
+    const char *element = dtype_name((enum dtype)node->wgmma.element);
+    const char *transpose_a = !a_is_shared ? "" : node->wgmma.transpose_a ? "1, " : "0, ";
+    const char *text =
+        arena_format(emitter->arena, "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s =, %s, ?, ?, 1, 1, %s%d;",
+                     2 * accumulators, element, element, a_is_shared ? "?" : "?4", transpose_a,
+                     node->wgmma.transpose_b != 0);
+    struct parts inputs = emit_new_parts(emitter, first);
+    for (int i = 0; i < first; i++)
+        inputs.items[i] = emit_operand(emitter, node, (i + 1) % first); // PTX takes the flag last.
+    return emit_assembly(emitter,
+                         (struct assembly){text, inputs, .updated = emit_operands(emitter, node, first, accumulators)});
+}
+
+emit_function *const emit_warp_ops[OP_COUNT] = {
+    [OP_WARP_BARRIER] = statement,
+    [OP_CP_ASYNC_COMMIT] = statement,
+    [OP_CP_ASYNC_WAIT] = statement,
+    [OP_WGMMA_FENCE] = statement,
+    [OP_WGMMA_COMMIT] = statement,
+    [OP_WGMMA_WAIT] = statement,
+    [OP_PROXY_FENCE] = statement,
+    [OP_BARRIER] = barrier,
+    [OP_SET_REGISTERS] = set_registers,
+    [OP_SHUFFLE] = shuffle,
+    [OP_UNIFORM] = shuffle,
+    [OP_MMA] = mma,
+    [OP_WGMMA] = wgmma,
+};

@@ -1,0 +1,29 @@
+// The steps of compiling one kernel. A job touches nothing that another may write, so jobs run side by side.
+#ifndef STAIR_CODEGEN_JOB_H
+#define STAIR_CODEGEN_JOB_H
+
+#include "codegen/codegen.h"
+
+struct codegen_target {
+    int sm;
+    const char *name;     // As LLVM and ptxas spell it.
+    const char *features; // LLVM's name for the PTX version.
+};
+
+struct codegen_job {
+    const struct ir_function *kernel;
+    const struct codegen_target *target;
+    enum codegen_goal goal;
+    struct parts *values; // See struct emitter.
+    int size;             // In nodes.
+    struct arena arena;   // Holds the result.
+    struct codegen_kernel result;
+    struct error error;
+};
+
+// Gives the result its LLVM IR or its PTX.
+bool codegen_run_llvm(struct codegen_job *job);
+// Gives the result its cubin and what ptxas says of it.
+bool codegen_run_ptxas(struct codegen_job *job, const char *ptxas);
+
+#endif

@@ -1,0 +1,121 @@
+// Finds ptxas and libdevice in an installed CUDA toolkit or in NVIDIA's wheels.
+#include "codegen/toolkit.h"
+
+#include "support/file.h"
+#include "support/text.h"
+
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const struct {
+    const char *name, *variable, *place_in_toolkit, *alternative;
+    int access;
+} tools[] = {
+    [TOOL_PTXAS] = {"ptxas", "STAIR_PTXAS", "bin/ptxas",
+                    " To do without it, pass --set codegen.cubin=0, and the driver will compile the PTX at load time.",
+                    X_OK},
+    [TOOL_LIBDEVICE] = {"libdevice", "STAIR_LIBDEVICE", "nvvm/libdevice/libdevice.10.bc", "", R_OK},
+};
+
+struct search {
+    enum tool tool;
+    struct arena *arena;
+    struct text tried;
+    const char *found;
+};
+
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static void try_file(struct search *search, const char *path) {
+    if (search->found)
+        return;
+    if (!access(path, tools[search->tool].access) && !file_is_folder(path))
+        search->found = path;
+    else
+        text_format(&search->tried, "\n  %s", path);
+}
+
+static void try_toolkit(struct search *search, const char *root) {
+    if (root)
+        try_file(search, arena_format(search->arena, "%s/%s", root, tools[search->tool].place_in_toolkit));
+}
+
+static void try_each(struct search *search, const char *folders, void (*try)(struct search *search, const char *)) {
+    for (const char *at = folders; at && *at; at += *at == ':') {
+        size_t length = strcspn(at, ":");
+        if (length)
+            try(search, arena_substring(search->arena, at, length));
+        at += length;
+    }
+}
+
+// A ptxas on the PATH also shows where its toolkit is.
+static void try_program_folder(struct search *search, const char *folder) {
+    char resolved[PATH_MAX];
+    const char *ptxas = arena_format(search->arena, "%s/ptxas", folder);
+    if (search->found || !realpath(ptxas, resolved))
+        return;
+    char *last = strrchr(resolved, '/');
+    if (search->tool == TOOL_PTXAS)
+        try_file(search, ptxas);
+    else if (last)
+        try_toolkit(search, arena_format(search->arena, "%.*s/..", (int)(last - resolved), resolved));
+}
+
+static void try_wheels(struct search *search, const char *site_packages) {
+    try_toolkit(search, arena_format(search->arena, "%s/nvidia/cu13", site_packages));
+    try_toolkit(search, arena_format(search->arena, "%s/nvidia/cuda_nvcc", site_packages));
+}
+
+static void try_python_environment(struct search *search, const char *prefix) {
+    glob_t matches = {0};
+    char folder[PATH_MAX] = "";
+    if (!prefix || search->found)
+        return;
+    if (!glob(arena_format(search->arena, "%s/lib/python3*/site-packages", prefix), 0, NULL, &matches))
+        (void)snprintf(folder, sizeof folder, "%s", matches.gl_pathv[0]);
+    globfree(&matches);
+    if (folder[0])
+        try_wheels(search, folder);
+}
+
+static void try_usual_places(struct search *search) {
+    try_toolkit(search, variable("CUDA_HOME"));
+    try_toolkit(search, variable("CUDA_PATH"));
+    try_each(search, variable("PATH"), try_program_folder);
+    text_put(&search->tried, search->tool == TOOL_PTXAS ? "\n  the PATH" : "\n  beside any ptxas on the PATH");
+    try_toolkit(search, "/usr/local/cuda");
+    try_toolkit(search, "/usr/lib/cuda");
+    try_python_environment(search, variable("VIRTUAL_ENV"));
+    try_python_environment(search, variable("CONDA_PREFIX"));
+    try_wheels(search, STAIR_SITE_PACKAGES);
+}
+
+const char *toolkit_find(enum tool tool, struct arena *arena, struct error *error) {
+    struct search search = {tool, arena, {arena}};
+    const char *chosen_by = NULL;
+    if (variable(tools[tool].variable)) {
+        chosen_by = tools[tool].variable;
+        try_file(&search, variable(chosen_by));
+    } else if (variable("STAIR_TOOLKITS")) {
+        chosen_by = "STAIR_TOOLKITS";
+        try_each(&search, variable(chosen_by), try_toolkit);
+    } else {
+        try_usual_places(&search);
+    }
+    if (!search.found)
+        error_set(error,
+                  "cannot find NVIDIA's %s. %s%sStair looked at:%s\nInstall the CUDA toolkit (12 or later) and set "
+                  "CUDA_HOME, run `pip install nvidia-cuda-nvcc` in the active virtual environment, or set %s to the "
+                  "file.%s",
+                  tools[tool].name, chosen_by ? chosen_by : "", chosen_by ? " is set, so " : "",
+                  text_string(&search.tried), tools[tool].variable, tools[tool].alternative);
+    return search.found;
+}
