@@ -46,15 +46,13 @@ LLVMTypeRef emit_word_type(const struct emitter *emitter, const struct ir_type *
 int emit_word_count(const struct ir_type *type);
 struct parts emit_to_words(const struct emitter *emitter, const struct ir_node *node);
 struct parts emit_from_words(const struct emitter *emitter, const struct ir_type *type, struct parts words);
-// One lane of a vector; or a scalar, whatever the lane.
 LLVMValueRef emit_lane(const struct emitter *emitter, const struct ir_node *node, int lane);
 struct parts emit_from_lanes(const struct emitter *emitter, const struct ir_type *type, const LLVMValueRef *lanes);
 
 // Calls (emit_calls.c)
 
 // Spells the inputs of a call: {"add.s32 =, ?, ?;", EMIT_INPUTS(a, b)}.
-#define EMIT_INPUTS(...)                                                                                               \
-    .inputs = {(int)COUNT_OF(((LLVMValueRef[]){__VA_ARGS__})), (LLVMValueRef[]){__VA_ARGS__}}
+#define EMIT_INPUTS(...) .inputs = {(int)COUNT_OF(((LLVMValueRef[]){__VA_ARGS__})), (LLVMValueRef[]){__VA_ARGS__}}
 
 // Inline PTX. In `text`, = stands for the results, ? for the next input, and ?N for the next N inputs in braces.
 struct assembly {
@@ -80,7 +78,7 @@ LLVMAttributeRef emit_attribute(LLVMContextRef context, const char *name, uint64
 // Conversions (emit_cast.c)
 
 // To the type that arithmetic is done in, and back. Only 16-bit floats change.
-LLVMValueRef emit_widen(const struct emitter *emitter, const struct ir_node *node, int lane);
+LLVMValueRef emit_widen(const struct emitter *emitter, const struct ir_node *node);
 LLVMValueRef emit_narrow(const struct emitter *emitter, LLVMValueRef value, enum dtype dtype);
 // Two f32 as one word of f16 or bf16.
 LLVMValueRef emit_narrow_pair(const struct emitter *emitter, LLVMValueRef low, LLVMValueRef high, enum dtype dtype);

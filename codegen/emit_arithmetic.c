@@ -111,7 +111,8 @@ static LLVMValueRef divide(const struct emitter *emitter, enum ir_op op, enum dt
         quotient = at_register_width(emitter, is_signed ? "div.s" : "div.u", dtype, a,
                                      emit_resize(emitter, b, dtype, dtype_size(dtype) == 8 ? 64 : 32));
     // A remainder is made from the quotient, which its kernel most often needs as well.
-    return op == OP_DIV ? quotient : LLVMBuildSub(emitter->builder, a, LLVMBuildMul(emitter->builder, quotient, b, ""), "");
+    return op == OP_DIV ? quotient
+                        : LLVMBuildSub(emitter->builder, a, LLVMBuildMul(emitter->builder, quotient, b, ""), "");
 }
 
 static LLVMValueRef shift(const struct emitter *emitter, enum ir_op op, enum dtype dtype, LLVMValueRef a,
@@ -152,31 +153,16 @@ static LLVMValueRef apply_integer(const struct emitter *emitter, enum ir_op op, 
 
 struct parts emit_arithmetic(struct emitter *emitter, const struct ir_node *node) {
     enum dtype dtype = node->operands[0]->type->dtype;
-    struct parts lanes = emit_new_parts(emitter, emit_lane_count(node->type));
-    for (int lane = 0; lane < lanes.count; lane++) {
-        LLVMValueRef operands[3] = {0};
-        for (int i = 0; i < node->operand_count; i++)
-            operands[i] = emit_widen(emitter, node->operands[i], lane);
-        LLVMValueRef result = dtype_is_float(dtype) ? apply_real(emitter, node->op, node->operand_count, operands)
-                                                    : apply_integer(emitter, node->op, dtype, operands[0], operands[1]);
-        lanes.items[lane] = emit_narrow(emitter, result, node->type->dtype);
-    }
-    return emit_from_lanes(emitter, node->type, lanes.items);
+    LLVMValueRef operands[3] = {0};
+    for (int i = 0; i < node->operand_count; i++)
+        operands[i] = emit_widen(emitter, node->operands[i]);
+    LLVMValueRef result = dtype_is_float(dtype) ? apply_real(emitter, node->op, node->operand_count, operands)
+                                                : apply_integer(emitter, node->op, dtype, operands[0], operands[1]);
+    return emit_one_part(emitter, emit_narrow(emitter, result, node->type->dtype));
 }
 
 struct parts emit_select(struct emitter *emitter, const struct ir_node *node) {
-    struct ir_node *const *operands = node->operands;
-    if (operands[0]->type->kind == IR_VECTOR) {
-        struct parts lanes = emit_new_parts(emitter, node->type->count);
-        for (int lane = 0; lane < lanes.count; lane++) {
-            LLVMValueRef choice[3];
-            for (int i = 0; i < 3; i++)
-                choice[i] = emit_lane(emitter, operands[i], lane);
-            lanes.items[lane] = LLVMBuildSelect(emitter->builder, choice[0], choice[1], choice[2], "");
-        }
-        return emit_from_lanes(emitter, node->type, lanes.items);
-    }
-    struct parts a = emitter->values[operands[1]->id], b = emitter->values[operands[2]->id];
+    struct parts a = emitter->values[node->operands[1]->id], b = emitter->values[node->operands[2]->id];
     struct parts result = emit_new_parts(emitter, a.count);
     for (int i = 0; i < a.count; i++)
         result.items[i] = LLVMBuildSelect(emitter->builder, emit_operand(emitter, node, 0), a.items[i], b.items[i], "");

@@ -128,8 +128,8 @@ LLVMValueRef emit_intrinsic(const struct emitter *emitter, const char *name, int
 
 LLVMValueRef emit_library_call(const struct emitter *emitter, const char *name, int count, LLVMValueRef *arguments) {
     LLVMTypeRef type = LLVMTypeOf(arguments[0]);
-    const char *symbol = arena_format(emitter->arena, "__nv_%s%s", name,
-                                      LLVMGetTypeKind(type) == LLVMFloatTypeKind ? "f" : "");
+    const char *symbol =
+        arena_format(emitter->arena, "__nv_%s%s", name, LLVMGetTypeKind(type) == LLVMFloatTypeKind ? "f" : "");
     LLVMValueRef function = LLVMGetNamedFunction(emitter->module, symbol);
     if (!function)
         function =

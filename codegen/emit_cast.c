@@ -6,20 +6,19 @@ static LLVMTypeRef single_type(const struct emitter *emitter) {
 }
 
 // A bf16 is the top of an f32, so one shift or mask of the word that holds it is the whole conversion.
-static LLVMValueRef bf16_as_top(const struct emitter *emitter, const struct ir_node *node, int lane) {
-    if (node->op == OP_EXTRACT && node->operands[0]->type->kind == IR_VECTOR)
-        return bf16_as_top(emitter, node->operands[0], (int)node->integer);
-    bool packed = node->type->kind == IR_VECTOR;
-    LLVMValueRef word = emit_resize(emitter, emitter->values[node->id].items[packed ? lane / 2 : 0], DTYPE_U32, 32);
-    if (packed && lane % 2)
+static LLVMValueRef bf16_as_top(const struct emitter *emitter, const struct ir_node *node) {
+    bool packed = node->op == OP_EXTRACT && node->operands[0]->type->kind == IR_VECTOR;
+    LLVMValueRef word = packed ? emitter->values[node->operands[0]->id].items[node->integer / 2]
+                               : emit_resize(emitter, emitter->values[node->id].items[0], DTYPE_U16, 32);
+    if (packed && node->integer % 2)
         return LLVMBuildAnd(emitter->builder, word, emit_integer(emitter, 32, 0xffff0000), "");
     return LLVMBuildShl(emitter->builder, word, emit_integer(emitter, 32, 16), "");
 }
 
-LLVMValueRef emit_widen(const struct emitter *emitter, const struct ir_node *node, int lane) {
+LLVMValueRef emit_widen(const struct emitter *emitter, const struct ir_node *node) {
     if (node->type->dtype == DTYPE_BF16)
-        return LLVMBuildBitCast(emitter->builder, bf16_as_top(emitter, node, lane), single_type(emitter), "");
-    LLVMValueRef value = emit_lane(emitter, node, lane);
+        return LLVMBuildBitCast(emitter->builder, bf16_as_top(emitter, node), single_type(emitter), "");
+    LLVMValueRef value = emitter->values[node->id].items[0];
     if (node->type->dtype != DTYPE_F16)
         return value;
     value = LLVMBuildBitCast(emitter->builder, value, LLVMHalfTypeInContext(emitter->context), "");
@@ -90,9 +89,9 @@ static LLVMValueRef float_to_integer(const struct emitter *emitter, LLVMValueRef
     return emit_resize(emitter, result, to, 8 * dtype_size(to));
 }
 
-static LLVMValueRef convert_lane(const struct emitter *emitter, const struct ir_node *node, int lane, enum dtype to) {
+static LLVMValueRef convert(const struct emitter *emitter, const struct ir_node *node, enum dtype to) {
     enum dtype from = node->type->dtype;
-    LLVMValueRef value = emit_widen(emitter, node, lane);
+    LLVMValueRef value = emit_widen(emitter, node);
     if (to == DTYPE_BOOL && dtype_is_float(from))
         return LLVMBuildFCmp(emitter->builder, LLVMRealUNE, value, LLVMConstNull(LLVMTypeOf(value)), "");
     if (to == DTYPE_BOOL)
@@ -106,16 +105,8 @@ static LLVMValueRef convert_lane(const struct emitter *emitter, const struct ir_
 
 struct parts emit_cast(struct emitter *emitter, const struct ir_node *node) {
     const struct ir_node *from = node->operands[0];
-    enum dtype to = node->type->dtype;
-    int count = emit_lane_count(node->type);
-    bool in_pairs = from->type->dtype == DTYPE_F32 && dtype_is_half(to) && count % 2 == 0;
-    struct parts lanes = emit_new_parts(emitter, count);
-    for (int i = 0; i < count; i++)
-        lanes.items[i] = convert_lane(emitter, from, i, in_pairs ? DTYPE_F32 : to);
-    if (!in_pairs)
-        return emit_from_lanes(emitter, node->type, lanes.items);
-    struct parts words = emit_new_parts(emitter, count / 2);
-    for (int i = 0; i < words.count; i++)
-        words.items[i] = emit_narrow_pair(emitter, lanes.items[2 * i], lanes.items[2 * i + 1], to);
-    return words;
+    if (from->type->kind != IR_VECTOR)
+        return emit_one_part(emitter, convert(emitter, from, node->type->dtype));
+    LLVMValueRef low = emit_lane(emitter, from, 0), high = emit_lane(emitter, from, 1);
+    return emit_one_part(emitter, emit_narrow_pair(emitter, low, high, node->type->dtype));
 }

@@ -116,11 +116,16 @@ static struct parts loop(struct emitter *emitter, const struct ir_node *node) {
 
 static emit_function *find_emitter(enum ir_op op) {
     static emit_function *const general_ops[OP_COUNT] = {
-        [OP_CONSTANT] = emit_constant, [OP_EXTRACT] = emit_extract,
-        [OP_PACK] = emit_pack,         [OP_BITCAST] = emit_bitcast,
-        [OP_CAST] = emit_cast,         [OP_SELECT] = emit_select,
-        [OP_THREAD_ID] = hardware_id,  [OP_BLOCK_ID] = hardware_id,
-        [OP_SHARED_BASE] = shared_base, [OP_IF] = conditional,
+        [OP_CONSTANT] = emit_constant,
+        [OP_EXTRACT] = emit_extract,
+        [OP_PACK] = emit_pack,
+        [OP_BITCAST] = emit_bitcast,
+        [OP_CAST] = emit_cast,
+        [OP_SELECT] = emit_select,
+        [OP_THREAD_ID] = hardware_id,
+        [OP_BLOCK_ID] = hardware_id,
+        [OP_SHARED_BASE] = shared_base,
+        [OP_IF] = conditional,
         [OP_LOOP] = loop,
     };
     if (general_ops[op])
@@ -143,7 +148,8 @@ static LLVMTypeRef parameter_type(const struct emitter *emitter, const struct ir
 }
 
 static void mark(const struct emitter *emitter, int place, const char *name, uint64_t value) {
-    LLVMAddAttributeAtIndex(emitter->function, (LLVMAttributeIndex)place, emit_attribute(emitter->context, name, value));
+    LLVMAddAttributeAtIndex(emitter->function, (LLVMAttributeIndex)place,
+                            emit_attribute(emitter->context, name, value));
 }
 
 static void mark_for_target(const struct emitter *emitter, int place, const char *name, const char *value) {

@@ -66,8 +66,11 @@ static struct parts store(const struct emitter *emitter, const struct ir_node *n
                           struct address address) {
     const struct ir_node *value = node->operands[node->operand_count - 1];
     struct parts words = emit_to_words(emitter, value);
-    const char *text = arena_format(emitter->arena, "st.%s.%s %s, %s;", space, access_suffix(emitter, value->type),
-                                    address.text, words.count == 4 ? "?4" : words.count == 2 ? "?2" : "?");
+    const char *text =
+        arena_format(emitter->arena, "st.%s.%s %s, %s;", space, access_suffix(emitter, value->type), address.text,
+                     words.count == 4   ? "?4"
+                     : words.count == 2 ? "?2"
+                                        : "?");
     return emit_assembly(emitter, (struct assembly){text, with_address(emitter, address, words),
                                                     .predicate = emit_operand(emitter, node, 0)});
 }
@@ -103,8 +106,8 @@ static struct parts cp_async(struct emitter *emitter, const struct ir_node *node
     LLVMValueRef inputs[] = {to.base, from.base, emit_operand(emitter, node, 3)};
     bool whole = inputs[2] == emit_integer(emitter, 32, bytes);
     // Only 16-byte copies can pass by the L1 cache.
-    const char *text = arena_format(emitter->arena, "cp.async.%s.shared.global %s, %s, %d%s;", bytes == 16 ? "cg" : "ca",
-                                    to.text, from.text, bytes, whole ? "" : ", ?");
+    const char *text = arena_format(emitter->arena, "cp.async.%s.shared.global %s, %s, %d%s;",
+                                    bytes == 16 ? "cg" : "ca", to.text, from.text, bytes, whole ? "" : ", ?");
     return emit_assembly(emitter, (struct assembly){text, {whole ? 2 : 3, inputs}});
 }
 
@@ -128,9 +131,10 @@ static struct parts mbarrier(struct emitter *emitter, const struct ir_node *node
     if (node->op == OP_MBARRIER_ARRIVE)
         text = arena_format(emitter->arena, "mbarrier.arrive.shared::cta.b64 _, %s;", address.text);
     else
-        text = arena_format(emitter->arena, "mbarrier.%s %s, %" PRId64 ";",
-                            node->op == OP_MBARRIER_INIT ? "init.shared::cta.b64" : "arrive.expect_tx.shared::cta.b64 _,",
-                            address.text, node->mbarrier.count);
+        text =
+            arena_format(emitter->arena, "mbarrier.%s %s, %" PRId64 ";",
+                         node->op == OP_MBARRIER_INIT ? "init.shared::cta.b64" : "arrive.expect_tx.shared::cta.b64 _,",
+                         address.text, node->mbarrier.count);
     return emit_assembly(
         emitter, (struct assembly){text, EMIT_INPUTS(address.base), .predicate = emit_operand(emitter, node, 0)});
 }
@@ -154,16 +158,17 @@ static struct parts tma_load(struct emitter *emitter, const struct ir_node *node
     for (int i = 0; i < rank; i++)
         inputs.items[2 + i] = emit_operand(emitter, node, 4 + i);
     inputs.items[2 + rank] = emit_operand(emitter, node, 3);
-    const char *text = arena_format(
-        emitter->arena, "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes %s, [?, ?%d], [?];",
-        rank, to.text, rank);
+    const char *text =
+        arena_format(emitter->arena,
+                     "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes %s, [?, ?%d], [?];",
+                     rank, to.text, rank);
     return emit_assembly(emitter, (struct assembly){text, inputs, .predicate = emit_operand(emitter, node, 0)});
 }
 
 emit_function *const emit_memory_ops[OP_COUNT] = {
-    [OP_LOAD_GLOBAL] = load_global,  [OP_LOAD_COHERENT] = load_global, [OP_STORE_GLOBAL] = store_global,
-    [OP_LOAD_SHARED] = load_shared,  [OP_STORE_SHARED] = store_shared, [OP_INCREMENT] = increment,
-    [OP_CP_ASYNC] = cp_async,        [OP_LDMATRIX] = ldmatrix,         [OP_STMATRIX] = stmatrix,
-    [OP_MBARRIER_INIT] = mbarrier,   [OP_MBARRIER_EXPECT] = mbarrier,  [OP_MBARRIER_ARRIVE] = mbarrier,
+    [OP_LOAD_GLOBAL] = load_global,     [OP_LOAD_COHERENT] = load_global, [OP_STORE_GLOBAL] = store_global,
+    [OP_LOAD_SHARED] = load_shared,     [OP_STORE_SHARED] = store_shared, [OP_INCREMENT] = increment,
+    [OP_CP_ASYNC] = cp_async,           [OP_LDMATRIX] = ldmatrix,         [OP_STMATRIX] = stmatrix,
+    [OP_MBARRIER_INIT] = mbarrier,      [OP_MBARRIER_EXPECT] = mbarrier,  [OP_MBARRIER_ARRIVE] = mbarrier,
     [OP_MBARRIER_WAIT] = mbarrier_wait, [OP_TMA_LOAD] = tma_load,
 };

@@ -94,13 +94,11 @@ static LLVMTypeRef pair_type(const struct emitter *emitter) {
 }
 
 LLVMValueRef emit_lane(const struct emitter *emitter, const struct ir_node *node, int lane) {
-    struct parts value = emitter->values[node->id];
-    if (node->type->kind != IR_VECTOR)
-        return value.items[0];
     int size = dtype_size(node->type->dtype), per_word = word_bytes(node->type) / size, position = lane % per_word;
-    LLVMValueRef word = value.items[lane / per_word];
+    LLVMValueRef word = emitter->values[node->id].items[lane / per_word];
     if (size == 2) // As a pair it becomes `mov.b32 {low, high}`, which ptxas turns into a choice of operand half.
-        return LLVMBuildExtractElement(emitter->builder, LLVMBuildBitCast(emitter->builder, word, pair_type(emitter), ""),
+        return LLVMBuildExtractElement(emitter->builder,
+                                       LLVMBuildBitCast(emitter->builder, word, pair_type(emitter), ""),
                                        emit_integer(emitter, 32, position), "");
     if (position)
         word = LLVMBuildLShr(emitter->builder, word, LLVMConstInt(LLVMTypeOf(word), 8ULL * position, false), "");
@@ -121,7 +119,8 @@ static LLVMValueRef join_lanes(const struct emitter *emitter, const struct ir_ty
     LLVMValueRef word = scalar_to_bits(emitter, lanes[0], word_type);
     for (int i = 1; i < count; i++) {
         LLVMValueRef byte = scalar_to_bits(emitter, lanes[i], word_type);
-        word = LLVMBuildOr(builder, word, LLVMBuildShl(builder, byte, LLVMConstInt(word_type, 8ULL * i, false), ""), "");
+        word =
+            LLVMBuildOr(builder, word, LLVMBuildShl(builder, byte, LLVMConstInt(word_type, 8ULL * i, false), ""), "");
     }
     return word;
 }

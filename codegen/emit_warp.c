@@ -51,13 +51,15 @@ static LLVMValueRef shuffle_word(const struct emitter *emitter, const char *text
         return low;
     LLVMValueRef distance = emit_integer(emitter, 64, 32), high = LLVMBuildLShr(builder, word, distance, "");
     high = shuffle_word(emitter, text, emit_resize(emitter, high, DTYPE_U32, 32));
-    return LLVMBuildOr(builder, low, LLVMBuildShl(builder, emit_resize(emitter, high, DTYPE_U32, 64), distance, ""), "");
+    return LLVMBuildOr(builder, low, LLVMBuildShl(builder, emit_resize(emitter, high, DTYPE_U32, 64), distance, ""),
+                       "");
 }
 
 static struct parts shuffle(struct emitter *emitter, const struct ir_node *node) {
-    const char *text = node->op == OP_UNIFORM
-                           ? "shfl.sync.idx.b32 =, ?, 0, 31, -1;"
-                           : arena_format(emitter->arena, "shfl.sync.bfly.b32 =, ?, %" PRId64 ", 31, -1;", node->integer);
+    const char *text =
+        node->op == OP_UNIFORM
+            ? "shfl.sync.idx.b32 =, ?, 0, 31, -1;"
+            : arena_format(emitter->arena, "shfl.sync.bfly.b32 =, ?, %" PRId64 ", 31, -1;", node->integer);
     struct parts words = emit_to_words(emitter, node->operands[0]), shuffled = emit_new_parts(emitter, words.count);
     for (int i = 0; i < words.count; i++)
         shuffled.items[i] = shuffle_word(emitter, text, words.items[i]);
@@ -78,10 +80,9 @@ static struct parts wgmma(struct emitter *emitter, const struct ir_node *node) {
     bool a_is_shared = first == 3;
     const char *element = dtype_name((enum dtype)node->wgmma.element);
     const char *transpose_a = !a_is_shared ? "" : node->wgmma.transpose_a ? "1, " : "0, ";
-    const char *text =
-        arena_format(emitter->arena, "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s =, %s, ?, ?, 1, 1, %s%d;",
-                     2 * accumulators, element, element, a_is_shared ? "?" : "?4", transpose_a,
-                     node->wgmma.transpose_b != 0);
+    const char *text = arena_format(
+        emitter->arena, "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s =, %s, ?, ?, 1, 1, %s%d;", 2 * accumulators,
+        element, element, a_is_shared ? "?" : "?4", transpose_a, node->wgmma.transpose_b != 0);
     struct parts inputs = emit_new_parts(emitter, first);
     for (int i = 0; i < first; i++)
         inputs.items[i] = emit_operand(emitter, node, (i + 1) % first); // PTX takes the flag last.

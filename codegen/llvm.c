@@ -16,7 +16,8 @@
 
 static const char triple[] = "nvptx64-nvidia-cuda";
 
-// A kernel arrives unrolled and folded, and ptxas optimises it again, so LLVM's standard pipelines would only cost time.
+// A kernel arrives unrolled and folded, and ptxas optimises it again, so LLVM's standard pipelines would only cost
+// time.
 static const char library_passes[] = "nvvm-reflect,function(sroa,instsimplify,simplifycfg),always-inline,globaldce";
 static const char kernel_passes[] = "function(simplifycfg,early-cse,loop-mssa(licm),early-cse,simplifycfg,adce)";
 
@@ -116,7 +117,8 @@ static void inline_everything(const struct emitter *emitter) {
         if (function == emitter->function || LLVMIsDeclaration(function))
             continue;
         LLVMSetLinkage(function, LLVMInternalLinkage);
-        LLVMRemoveEnumAttributeAtIndex(function, place, LLVMGetEnumAttributeKindForName("noinline", strlen("noinline")));
+        LLVMRemoveEnumAttributeAtIndex(function, place,
+                                       LLVMGetEnumAttributeKindForName("noinline", strlen("noinline")));
         LLVMAddAttributeAtIndex(function, place, emit_attribute(emitter->context, "alwaysinline", 0));
     }
 }
@@ -153,7 +155,8 @@ static const char *copy_ptx(struct arena *arena, LLVMMemoryBufferRef buffer) {
     for (const char *line = text; *line;) {
         size_t length = strcspn(line, "\n");
         length += line[length] == '\n';
-        if (strncmp(line, "\t// begin inline asm\n", length) != 0 && strncmp(line, "\t// end inline asm\n", length) != 0)
+        if (strncmp(line, "\t// begin inline asm\n", length) != 0 &&
+            strncmp(line, "\t// end inline asm\n", length) != 0)
             end = (char *)memmove(end, line, length) + length;
         line += length;
     }
@@ -178,7 +181,8 @@ static bool compile(struct session *session) {
         job->result.llvm = arena_string(&job->arena, session->message);
         return true;
     }
-    if (LLVMTargetMachineEmitToMemoryBuffer(session->machine, module, LLVMAssemblyFile, &session->message, &session->ptx))
+    if (LLVMTargetMachineEmitToMemoryBuffer(session->machine, module, LLVMAssemblyFile, &session->message,
+                                            &session->ptx))
         return error_set(&job->error, "LLVM: %s", session->message);
     job->result.ptx = copy_ptx(&job->arena, session->ptx);
     return !job->error.failed;

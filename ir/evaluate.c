@@ -135,7 +135,8 @@ static uint32_t varying_axes(const struct value *value) {
     case OP_INDEX: index_visit(node->index, note_axis, &axes); return axes;
     case OP_HOLDS: return axes_of(node->guards, UINT32_MAX);
     case OP_VIEW:
-        return axes_of(node->access.guards, UINT32_MAX) | axes_of(node->access.coordinates, value->operands[0]->varying);
+        return axes_of(node->access.guards, UINT32_MAX) |
+               axes_of(node->access.coordinates, value->operands[0]->varying);
     case OP_GATHER: axes = axes_of(node->access.coordinates, UINT32_MAX); break;
     case OP_CONCAT: axes = 1U << node->integer; break;
     default: break;

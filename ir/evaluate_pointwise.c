@@ -5,6 +5,33 @@
 #include <math.h>
 #include <string.h>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+
+// Converts as much of the start of a line as it can, and returns how much. It stops at a NaN, whose payload the
+// instruction would keep: a result must not depend on the machine.
+__attribute__((target("avx,f16c"))) static int narrow_with_f16c(const float *singles, int count, uint16_t *halves) {
+    int done = 0;
+    for (; done + 8 <= count; done += 8) {
+        __m256 eight = _mm256_loadu_ps(singles + done);
+        if (_mm256_movemask_ps(_mm256_cmp_ps(eight, eight, _CMP_UNORD_Q)))
+            break;
+        _mm_storeu_si128((__m128i *)(halves + done), _mm256_cvtps_ph(eight, _MM_FROUND_TO_NEAREST_INT));
+    }
+    return done;
+}
+#endif
+
+static void narrow_to_f16(const float *singles, int count, uint16_t *halves) {
+    int done = 0;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("f16c") && __builtin_cpu_supports("avx"))
+        done = narrow_with_f16c(singles, count, halves);
+#endif
+    for (; done < count; done++)
+        halves[done] = f16_from_f32(singles[done]);
+}
+
 static bool fits_single(enum dtype dtype) {
     return dtype == DTYPE_F32 || dtype_is_half(dtype);
 }
@@ -20,8 +47,8 @@ static void widen(enum dtype dtype, union elements *elements, int count) {
 
 static void narrow(enum dtype dtype, const float *singles, int count, unsigned char *out) {
     uint16_t halves[LINE_ELEMENTS];
-    for (int i = 0; dtype == DTYPE_F16 && i < count; i++)
-        halves[i] = f16_from_f32(singles[i]);
+    if (dtype == DTYPE_F16)
+        narrow_to_f16(singles, count, halves);
     for (int i = 0; dtype == DTYPE_BF16 && i < count; i++)
         halves[i] = bf16_from_f32(singles[i]);
     memcpy(out, dtype == DTYPE_F32 ? (const void *)singles : halves, (size_t)count * (size_t)dtype_size(dtype));

@@ -103,7 +103,8 @@ struct panel {
 static struct panel create_panel(const struct value *value, int side, int64_t depth, int64_t budget) {
     const struct value *operand = value->operands[side];
     int batch_rank = (int)value->node->contract.batch, depth_rank = (int)value->node->contract.depth;
-    struct panel panel = {operand, evaluate_count(operand->rank - batch_rank - depth_rank, operand->shape + batch_rank)};
+    struct panel panel = {operand,
+                          evaluate_count(operand->rank - batch_rank - depth_rank, operand->shape + batch_rank)};
     panel.most_rows = budget / depth < panel.total_rows ? budget / depth + 1 : panel.total_rows;
     panel.items = calloc((size_t)(panel.most_rows * depth), sizeof(union scalar));
     return panel;

@@ -1,0 +1,1 @@
+stair_unit_test(evaluate_test stair_ir m)
