@@ -68,11 +68,13 @@ static const char *describe_element(struct arena *arena, const struct host_tenso
                                     const struct host_tensor *expected, size_t index) {
     struct text text = {.arena = arena};
     text_put(&text, "the worst element is [");
-    size_t stride = actual->count;
-    for (int axis = 0; axis < actual->rank; axis++) {
-        stride /= (size_t)actual->shape[axis];
-        text_format(&text, "%s%zu", axis ? ", " : "", index / stride % (size_t)actual->shape[axis]);
+    size_t position[HOST_TENSOR_MAX_RANK] = {0}, rest = index;
+    for (int axis = actual->rank - 1; axis >= 0; axis--) {
+        position[axis] = rest % (size_t)actual->shape[axis];
+        rest /= (size_t)actual->shape[axis];
     }
+    for (int axis = 0; axis < actual->rank; axis++)
+        text_format(&text, "%s%zu", axis ? ", " : "", position[axis]);
     text_put(&text, "]: got ");
     put_value(&text, actual, index);
     text_put(&text, ", expected ");

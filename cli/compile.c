@@ -38,8 +38,8 @@ static enum exit_status set_shape(struct arena *arena, stair_compiler *compiler,
     int64_t shape[HOST_TENSOR_MAX_RANK];
     int rank = 0;
     bool is_valid = name != NULL;
-    while (is_valid && *next)
-        is_valid = rank < HOST_TENSOR_MAX_RANK && (rank == 0 || take(&next, "x")) && take_size(&next, &shape[rank++]);
+    for (; is_valid && *next; rank++)
+        is_valid = rank < HOST_TENSOR_MAX_RANK && (rank == 0 || take(&next, "x")) && take_size(&next, &shape[rank]);
     if (!is_valid)
         return report_usage("cannot read --shape '%s'; write it as --shape INPUT=1x3x224x224", text);
     return check(compiler, stair_compiler_set_shape(compiler, name, rank, shape));

@@ -86,8 +86,8 @@ static int find_named_input(struct arena *arena, const stair_model *model, const
 static bool assign_paths(const struct invocation *invocation, const stair_model *model, const char **paths,
                          struct error *error) {
     struct arena *arena = invocation->arena;
-    int count = stair_model_input_count(model), used = 0;
-    VECTOR(const char *) unnamed = {0};
+    int count = stair_model_input_count(model), unnamed_count = 0, used = 0;
+    const char **unnamed = ARENA_ARRAY(arena, const char *, invocation->operands.count);
     for (int i = 1; i < invocation->operands.count; i++) {
         const char *path = NULL;
         int index = find_named_input(arena, model, invocation->operands.items[i], &path);
@@ -99,16 +99,16 @@ static bool assign_paths(const struct invocation *invocation, const stair_model 
             return error_set(error, "'%s' names neither an input nor a file; the model's inputs are %s", path,
                              input_names(arena, model));
         else
-            VECTOR_PUSH(arena, &unnamed, path);
+            unnamed[unnamed_count++] = path;
     }
     for (int i = 0; i < count; i++) {
-        if (!paths[i] && used == unnamed.count)
+        if (!paths[i] && used >= unnamed_count)
             return error_set(error, "input '%s' is missing; the model takes %d: %s",
                              stair_tensor_name(stair_model_input(model, i)), count, input_names(arena, model));
         if (!paths[i])
-            paths[i] = unnamed.items[used++];
+            paths[i] = unnamed[used++];
     }
-    return used == unnamed.count || error_set(error, "%d inputs were given, but the model takes %d: %s",
+    return used == unnamed_count || error_set(error, "%d inputs were given, but the model takes %d: %s",
                                               invocation->operands.count - 1, count, input_names(arena, model));
 }
 

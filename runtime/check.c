@@ -11,7 +11,6 @@ struct isolation {
     const struct stair_device *device;
     // Allocations for each port and for each workspace or zeroed buffer. Other buffers refer to a port or a weight.
     struct region *ports, *buffers;
-    struct commands commands;
 };
 
 static bool owns_memory(const Plan__Buffer *buffer) {
@@ -73,12 +72,12 @@ static stair_status read_back(const struct stair_executor *executor, struct regi
     return DEVICE_CALL(device, "run the model", stream_synchronize, executor->stream);
 }
 
-static stair_status run_isolated(struct isolation *isolation, unsigned char *outputs) {
+static stair_status run_isolated(const struct isolation *isolation, struct commands *commands, unsigned char *outputs) {
     struct stair_executor *executor = isolation->executor;
     TRY(isolate_ports(isolation));
     TRY(isolate_buffers(isolation));
-    TRY(commands_record(&isolation->commands, executor->model, &executor->values, isolation->buffers));
-    TRY(commands_issue(&isolation->commands, executor->model, executor->stream));
+    TRY(commands_record(commands, executor->model, &executor->values, isolation->buffers));
+    TRY(commands_issue(commands, executor->model, executor->stream));
     for (size_t i = executor->model->plan->n_inputs; i < executor->port_count; i++) {
         TRY(read_back(executor, isolation->ports[i], outputs));
         outputs += isolation->ports[i].bytes;
@@ -97,13 +96,15 @@ stair_status check_isolated_run(struct stair_executor *executor, unsigned char *
     const Plan__Variant *variant = executor->model->variant;
     struct isolation isolation = {.executor = executor, .device = &executor->model->device};
     *outputs = malloc(output_bytes(executor) + 1);
-    isolation.ports = calloc(executor->port_count + variant->n_buffers + 1, sizeof(struct region));
-    if (!*outputs || !isolation.ports) {
-        free(isolation.ports);
+    struct region *regions = calloc(executor->port_count + variant->n_buffers + 1, sizeof *regions);
+    if (!*outputs || !regions) {
+        free(regions);
         return STATUS_NO_MEMORY();
     }
-    isolation.buffers = isolation.ports + executor->port_count;
-    stair_status status = run_isolated(&isolation, *outputs);
+    isolation.ports = regions;
+    isolation.buffers = regions + executor->port_count;
+    struct commands commands = {0};
+    stair_status status = run_isolated(&isolation, &commands, *outputs);
     if (status != STAIR_OK)
         isolation.device->driver.stream_synchronize(executor->stream);
     for (size_t i = 0; i < executor->port_count; i++)
@@ -111,8 +112,8 @@ stair_status check_isolated_run(struct stair_executor *executor, unsigned char *
     for (size_t i = 0; i < variant->n_buffers; i++)
         if (owns_memory(variant->buffers[i]))
             device_free(isolation.device, &isolation.buffers[i]);
-    free(isolation.ports);
-    commands_release(&isolation.commands);
+    free(regions);
+    commands_release(&commands);
     return status;
 }
 

@@ -90,6 +90,14 @@ static stair_status open_emulator(struct stair_device *device, int capability) {
     return STAIR_OK;
 }
 
+bool device_is_known_capability(int capability) {
+    static const int known[] = {75, 80, 86, 89, 90, 100, 120};
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (known[i] == capability)
+            return true;
+    return false;
+}
+
 // Matches `prefix` and a number, which may be followed by `suffix`.
 static bool match_number(const char *name, const char *prefix, const char *suffix, int *number) {
     if (strncmp(name, prefix, strlen(prefix)) != 0)
@@ -106,10 +114,13 @@ static stair_status open_by_name(struct stair_device *device, const char *name) 
     int number = 0;
     if (strcmp(name, "cuda") == 0 || match_number(name, "cuda:", "", &number))
         return open_gpu(device, number);
-    if (strcmp(name, "emu") == 0 || (match_number(name, "emu:sm_", "a", &number) && number > 0))
+    if (strcmp(name, "emu") == 0 || (match_number(name, "emu:sm_", "a", &number) && device_is_known_capability(number)))
         return open_emulator(device, number);
     if (strcmp(name, "auto") != 0)
-        return STATUS_FAIL(STAIR_ERROR_ARGUMENT, "unknown device '%s'; use cuda, cuda:N, emu, emu:sm_90 or auto", name);
+        return STATUS_FAIL(STAIR_ERROR_ARGUMENT,
+                           "unknown device '%s'; use auto, cuda, cuda:N, emu or emu:ARCH, where ARCH is sm_75, sm_80, "
+                           "sm_86, sm_89, sm_90, sm_100 or sm_120",
+                           name);
     stair_status status = open_gpu(device, 0);
     return status == STAIR_ERROR_NO_DEVICE ? open_emulator(device, 0) : status;
 }

@@ -26,6 +26,9 @@ stair_status device_check(const struct stair_device *device, CUresult result, co
 
 #define DEVICE_CALL(device, action, entry, ...) device_check(device, (device)->driver.entry(__VA_ARGS__), action)
 
+// Whether the compiler has a target, and the emulator a model, for exactly this compute capability.
+bool device_is_known_capability(int capability);
+
 // Retains the primary context and reads the properties. An emulator with no architecture of its own takes `capability`.
 // After a failure too, the caller calls device_release.
 stair_status device_retain(struct stair_device *device, int capability);

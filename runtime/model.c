@@ -95,7 +95,7 @@ stair_status stair_model_load(const stair_device *device, const char *path, stai
 stair_status stair_model_load_bytes(const stair_device *device, const void *bytes, size_t size, stair_model **model) {
     REQUIRE_ARGUMENT(model, "the result pointer is NULL");
     *model = NULL;
-    REQUIRE_ARGUMENT(bytes || size == 0, "the bytes are NULL");
+    REQUIRE_ARGUMENT(bytes, "the bytes are NULL");
     // As a copy, its pages are never dropped.
     return load(device, &(struct mapped_file){.bytes = bytes, .size = size, .is_copy = true}, model);
 }

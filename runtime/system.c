@@ -11,6 +11,7 @@
 static const char emulator_name[] = "libstair_emu.so";
 
 static void *open_library(const char *path) {
+    // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the only outside part is the program's own folder.
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 

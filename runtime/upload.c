@@ -27,17 +27,14 @@ static const Plan__Variant *newest_variant(const Plan__Plan *plan, const struct 
 }
 
 static stair_status refuse_device(const struct stair_model *model) {
-    static const int targets[] = {120, 100, 90, 89, 86, 80, 75};
     const struct stair_device *device = &model->device;
     error_set(status_error(), "the artifact has no code for %s (sm_%d), only for", device->name, device->capability);
     for (size_t i = 0; i < model->plan->n_variants; i++)
         status_append("%s %s", i ? "," : "", model->plan->variants[i]->arch);
     // Code for sm_80 runs on every later GPU, including those with no target of their own.
-    int advised = device->capability >= 80 ? 80 : 0;
-    for (size_t i = 0; i < COUNT_OF(targets); i++)
-        advised = targets[i] == device->capability ? targets[i] : advised;
-    if (advised)
-        status_append("; compile the model with --arch sm_%d", advised);
+    bool is_known = device_is_known_capability(device->capability);
+    if (is_known || device->capability > 80)
+        status_append("; compile the model with --arch sm_%d", is_known ? device->capability : 80);
     else
         status_append("; Stair needs sm_75 or later");
     return STAIR_ERROR_ARTIFACT;

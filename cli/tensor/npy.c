@@ -97,21 +97,16 @@ static enum dtype find_type(const char *type) {
 }
 
 static void copy_from_fortran_order(const struct host_tensor *tensor, const unsigned char *source) {
-    size_t strides[HOST_TENSOR_MAX_RANK] = {0}, size = (size_t)dtype_size(tensor->dtype), stride = size, offset = 0;
-    int64_t position[HOST_TENSOR_MAX_RANK] = {0};
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        strides[axis] = stride;
-        stride *= (size_t)tensor->shape[axis];
-    }
+    size_t size = (size_t)dtype_size(tensor->dtype);
     for (size_t i = 0; i < tensor->count; i++) {
-        memcpy(tensor->data + i * size, source + offset, size);
+        // The same coordinates, with the first axis changing fastest.
+        size_t rest = i, position = 0;
         for (int axis = tensor->rank - 1; axis >= 0; axis--) {
-            offset += strides[axis];
-            if (++position[axis] < tensor->shape[axis])
-                break;
-            offset -= strides[axis] * (size_t)position[axis];
-            position[axis] = 0;
+            size_t extent = (size_t)tensor->shape[axis];
+            position = position * extent + rest % extent;
+            rest /= extent;
         }
+        memcpy(tensor->data + i * size, source + position * size, size);
     }
 }
 

@@ -1,1 +1,3 @@
 # One libFuzzer target for each reader of untrusted bytes.
+stair_fuzzer(artifact stair_runtime)
+stair_fuzzer(tensor stair_tensor_files)
