@@ -9,8 +9,7 @@ target_compile_definitions(stair_runtime PUBLIC STAIR_VERSION="${PROJECT_VERSION
 # One object that holds everything, with every other symbol made local so that none can clash with an application's.
 set(object ${CMAKE_CURRENT_BINARY_DIR}/stair.o)
 add_custom_command(OUTPUT ${object} DEPENDS stair_runtime stair_plan_proto stair_support VERBATIM
-                   COMMAND ${CMAKE_LINKER} -r --gc-sections --gc-keep-exported -o ${object}
-                           --whole-archive $<TARGET_FILE:stair_runtime>
+                   COMMAND ${CMAKE_LINKER} -r -o ${object} --whole-archive $<TARGET_FILE:stair_runtime>
                            --no-whole-archive $<TARGET_FILE:stair_plan_proto> $<TARGET_FILE:stair_support>
                            ${STAIR_PROTOBUF_C}
                    COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=stair_* ${object})
