@@ -7,12 +7,14 @@ target_include_directories(stair_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(stair_runtime PUBLIC STAIR_VERSION="${PROJECT_VERSION}")
 
 # One object that holds everything, with every other symbol made local so that none can clash with an application's.
+# AddressSanitizer needs its one flag shared.
 set(object ${CMAKE_CURRENT_BINARY_DIR}/stair.o)
 add_custom_command(OUTPUT ${object} DEPENDS stair_runtime stair_plan_proto stair_support VERBATIM
                    COMMAND ${CMAKE_LINKER} -r -o ${object} --whole-archive $<TARGET_FILE:stair_runtime>
                            --no-whole-archive $<TARGET_FILE:stair_plan_proto> $<TARGET_FILE:stair_support>
                            ${STAIR_PROTOBUF_C}
-                   COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=stair_* ${object})
+                   COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=stair_*
+                           --keep-global-symbol=___asan_globals_registered ${object})
 add_library(stair_static STATIC ${object})
 target_link_libraries(stair_static INTERFACE m ${CMAKE_DL_LIBS})
 
