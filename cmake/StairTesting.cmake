@@ -76,7 +76,8 @@ function(stair_fuzzer name)
   else()
     add_executable(${target} ${target}.c)
     set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+    # A shared sanitizer must be the first library, and libFuzzer puts libstdc++ before it.
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer -static-libsan)
     # The build folder's corpus comes first, since libFuzzer writes what it finds there.
     set(corpus ${CMAKE_CURRENT_BINARY_DIR}/corpus/${name})
     file(MAKE_DIRECTORY ${corpus})
