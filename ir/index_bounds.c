@@ -1,6 +1,26 @@
 // Proofs about the range of an index, and what rests on them: minima, maxima and guards.
 #include "ir/index_internal.h"
 
+struct index_atom index_make_atom(enum atom_kind kind, const struct index *left, const struct index *right) {
+    struct index_atom atom = {.kind = kind, .left = left, .right = right};
+    if (kind == ATOM_DIV) {
+        int64_t least = right->low > 1 ? right->low : 1, most = right->high > 1 ? right->high : 1;
+        atom.low = left->low == INT64_MIN ? INT64_MIN : number_floor_div(left->low, left->low < 0 ? least : most);
+        atom.high = left->high == INT64_MAX ? INT64_MAX : number_floor_div(left->high, left->high < 0 ? most : least);
+    } else if (kind == ATOM_MOD) {
+        atom.high = right->high == INT64_MAX ? INT64_MAX : right->high - 1;
+        if (left->low >= 0 && left->high < atom.high)
+            atom.high = left->high;
+    } else {
+        bool swap = index_compare(left, right) > 0, least = kind == ATOM_MIN;
+        atom.left = swap ? right : left;
+        atom.right = swap ? left : right;
+        atom.low = (left->low < right->low) == least ? left->low : right->low;
+        atom.high = (left->high < right->high) == least ? left->high : right->high;
+    }
+    return atom;
+}
+
 static const struct index *bound(const struct index *a, bool upper);
 
 // A bound that holds no variable or axis, or NULL.
@@ -82,11 +102,14 @@ static bool proves(const struct index *a, int depth) {
 bool index_proves(const struct index *a, const struct index_list *guards) {
     enum { DEPTH = 3, LARGEST = 200 };
     struct index_pool *pool = a->pool;
+    for (int i = 0; guards && i < guards->count; i++)
+        if (guards->items[i] == a || guards->items[i]->high < 0)
+            return true;
     if (a->low >= 0 || pool->overflowed || a->size > LARGEST)
         return a->low >= 0;
     bool proved = proves(a, DEPTH);
     for (int i = 0; guards && !proved && i < guards->count; i++)
-        proved = guards->items[i]->high < 0 || proves(index_add_plain(a, guards->items[i], -1), DEPTH);
+        proved = proves(index_add_plain(a, guards->items[i], -1), DEPTH);
     // An overflow inside an attempt spoils only the attempt.
     proved &= !pool->overflowed;
     if (pool->overflowed)
@@ -100,10 +123,7 @@ static const struct index *extreme(enum atom_kind kind, const struct index *a, c
         return kind == ATOM_MIN ? a : b;
     if (b->high <= a->low || index_proves(index_sub(a, b), NULL))
         return kind == ATOM_MIN ? b : a;
-    bool swap = index_compare(a, b) > 0, least = kind == ATOM_MIN;
-    struct index_atom atom = {.kind = kind, .left = swap ? b : a, .right = swap ? a : b};
-    atom.low = (a->low < b->low) == least ? a->low : b->low;
-    atom.high = (a->high < b->high) == least ? a->high : b->high;
+    struct index_atom atom = index_make_atom(kind, a, b);
     return index_intern_atom(a->pool, &atom);
 }
 

@@ -101,18 +101,10 @@ static const struct index_atom *term_atom(struct index_term term, enum atom_kind
     return term.product->degree == 1 && term.product->atoms[0]->kind == kind ? term.product->atoms[0] : NULL;
 }
 
-static struct index_atom quotient_atom(const struct index *a, const struct index *divisor) {
-    int64_t least = divisor->low > 1 ? divisor->low : 1, most = divisor->high > 1 ? divisor->high : 1;
-    struct index_atom atom = {.kind = ATOM_DIV, .left = a, .right = divisor};
-    atom.low = a->low == INT64_MIN ? INT64_MIN : number_floor_div(a->low, a->low < 0 ? least : most);
-    atom.high = a->high == INT64_MAX ? INT64_MAX : number_floor_div(a->high, a->high < 0 ? most : least);
-    return atom;
-}
-
 // Divides an index from which `split` can take nothing.
 static const struct index *divide_rest(const struct index *a, const struct index *divisor) {
     struct index_pool *pool = a->pool;
-    struct index_atom atom = quotient_atom(a, divisor);
+    struct index_atom atom = index_make_atom(ATOM_DIV, a, divisor);
     if (atom.low == atom.high)
         return index_constant(pool, atom.low);
     if (is_below(a, divisor))
@@ -173,10 +165,7 @@ const struct index *index_mod(const struct index *a, const struct index *divisor
             return index_mod(index_add(others, index_mul_by(inner->left, weight)), divisor);
         }
     }
-    struct index_atom atom = {.kind = ATOM_MOD, .left = a, .right = divisor};
-    atom.high = divisor->high == INT64_MAX ? INT64_MAX : divisor->high - 1;
-    if (a->low >= 0 && a->high < atom.high)
-        atom.high = a->high;
+    struct index_atom atom = index_make_atom(ATOM_MOD, a, divisor);
     return index_intern_atom(pool, &atom);
 }
 

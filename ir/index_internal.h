@@ -9,6 +9,8 @@ int64_t number_gcd(int64_t a, int64_t b);
 
 // A total order on structure alone, so that text reads back to the same form whatever was built first.
 int index_compare(const struct index *a, const struct index *b);
+// A division, modulo, minimum or maximum with its bounds, not yet interned.
+struct index_atom index_make_atom(enum atom_kind kind, const struct index *left, const struct index *right);
 // Interns an atom whose bounds are filled in.
 const struct index *index_intern_atom(struct index_pool *pool, const struct index_atom *atom);
 // a + scale * b, without joining quotients and remainders.
@@ -19,6 +21,8 @@ const struct index *index_join_digits(const struct index *sum);
 const struct index *index_term_without(struct index_pool *pool, struct index_term term, int position);
 // Applies a division, modulo, minimum or maximum.
 const struct index *index_apply(enum atom_kind kind, const struct index *left, const struct index *right);
+// The same with no simplification, unless both operands are constants. A divisor must be able to be positive.
+const struct index *index_as_written(enum atom_kind kind, const struct index *left, const struct index *right);
 // a / b if that is exact by the form of the two, else NULL.
 const struct index *index_exact_div(const struct index *a, const struct index *b);
 

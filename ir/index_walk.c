@@ -73,6 +73,13 @@ const struct index *index_apply(enum atom_kind kind, const struct index *left, c
     }
 }
 
+const struct index *index_as_written(enum atom_kind kind, const struct index *left, const struct index *right) {
+    if (index_is_constant(left) && index_is_constant(right))
+        return index_constant(left->pool, apply_to_numbers(kind, left->constant, right->constant));
+    struct index_atom atom = index_make_atom(kind, left, right);
+    return index_intern_atom(left->pool, &atom);
+}
+
 struct replacement {
     const index_bindings *bindings;
     const struct index_list *coordinates;

@@ -1,0 +1,102 @@
+// What the files of the verifier share. Each type rule in ir/ops.def is a function verify_rule_NAME.
+#ifndef STAIR_IR_VERIFY_INTERNAL_H
+#define STAIR_IR_VERIFY_INTERNAL_H
+
+#include "ir/verify.h"
+
+// The nodes whose regions hold the node being checked, innermost first.
+struct enclosing {
+    const struct ir_node *node;
+    const struct enclosing *outer;
+};
+
+struct verifier {
+    const struct ir_module *module;
+    struct ir_context *context;
+    struct arena *arena;
+    struct error *error;
+    struct ir_culprit at;
+    enum ir_place place;
+    const struct enclosing *enclosing; // NULL at the top of a function.
+    int warps;                         // Of the enclosing role, or else the block.
+    int64_t ring_bytes;                // Of this kernel so far.
+    const struct ir_node *latest_multiply_async;
+    const struct ir_node **visible; // By id: the values in scope.
+    struct map symbols, kernels;    // By name.
+    struct map binders;             // By number: the node that binds each variable in scope.
+    VECTOR(int) bound;              // Those numbers, in the order that they were bound.
+    struct map good_types, good_accesses;
+};
+
+// A rule runs once the node's place, operand count, types and attributes are known to be well-formed and in scope, and
+// before its body is checked.
+#define OP(NAME, text, places, fewest, most, flags, rule, ...)                                                         \
+    bool verify_rule_##rule(struct verifier *verifier, const struct ir_node *node);
+#include "ir/ops.def"
+#undef OP
+
+// Records a message about the current node, and returns false.
+bool verify_fail(struct verifier *verifier, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// Leaves a function that has a `verifier` with a message, unless the condition holds.
+#define VERIFY(condition, ...)                                                                                         \
+    do {                                                                                                               \
+        if (!(condition)) {                                                                                            \
+            verify_fail(verifier, __VA_ARGS__);                                                                        \
+            return false;                                                                                              \
+        }                                                                                                              \
+    } while (0)
+
+// A set of kinds of type.
+#define KIND(kind) (1U << (kind))
+
+const char *verify_type_text(struct verifier *verifier, const struct ir_type *type);
+const char *verify_index_text(struct verifier *verifier, const struct index *index);
+const char *verify_place_name(enum ir_place place);
+bool verify_is_inside(const struct verifier *verifier, enum ir_op op);
+
+// verify_type.c: types and indices on their own.
+
+bool verify_type(struct verifier *verifier, const struct ir_type *type);
+// A register layout for the current warps that tiles `shape`.
+bool verify_register_layout(struct verifier *verifier, const struct layout *layout, struct point shape);
+bool verify_warps(struct verifier *verifier, const struct layout *layout);
+// Checks that an index's leaves are in scope. Axes range over the shape of `node`, which may be NULL.
+bool verify_index(struct verifier *verifier, const struct index *index, const struct ir_node *node);
+bool verify_attributes(struct verifier *verifier, const struct ir_node *node);
+
+// verify_expect.c: what rules are written in.
+
+static inline const struct ir_type *operand_type(const struct ir_node *node, int position) {
+    return node->operands[position]->type;
+}
+
+bool expect_result(struct verifier *verifier, const struct ir_node *node, const struct ir_type *type);
+bool expect_result_kind(struct verifier *verifier, const struct ir_node *node, unsigned kinds);
+bool expect_no_result(struct verifier *verifier, const struct ir_node *node);
+bool expect_operand(struct verifier *verifier, const struct ir_node *node, int position, const struct ir_type *type);
+bool expect_operand_kind(struct verifier *verifier, const struct ir_node *node, int position, unsigned kinds);
+// `count` scalar operands from `first` on.
+bool expect_scalars(struct verifier *verifier, const struct ir_node *node, int first, int count, enum dtype dtype);
+// A buffer that the kernel only reads (`constant`), or one that it may write.
+bool expect_buffer(struct verifier *verifier, const struct ir_node *node, int position, bool constant);
+bool expect_elements(struct verifier *verifier, const struct ir_type *a, const struct ir_type *b);
+bool expect_range(struct verifier *verifier, const char *name, int64_t value, int64_t low, int64_t high);
+bool expect_count(struct verifier *verifier, const char *what, int count, int expected);
+bool expect_combiner(struct verifier *verifier, int64_t combine, enum dtype dtype);
+// Elements of `from` that a product may be accumulated from in `to`.
+bool expect_widening(struct verifier *verifier, enum dtype from, enum dtype to);
+// A body with no parameters and `results` results.
+bool expect_body(struct verifier *verifier, const struct ir_node *node, int results);
+// A loop whose operands from `first` on are carried by its body's parameters from `first` on.
+bool expect_carried(struct verifier *verifier, const struct ir_node *node, int first);
+// A result that is the tuple of the operands from `first` on.
+bool expect_tuple_of_operands(struct verifier *verifier, const struct ir_node *node, int first);
+// Coordinates that the node's guards prove to be inside its first operand, a buffer.
+bool expect_access(struct verifier *verifier, const struct ir_node *node);
+// `flags` are those of the op table.
+bool expect_target(struct verifier *verifier, unsigned flags, const char *what);
+// A thread's budget for setmaxnreg.
+bool expect_registers(struct verifier *verifier, int64_t count);
+
+#endif
