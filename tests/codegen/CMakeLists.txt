@@ -1,0 +1,5 @@
+if(NOT TARGET stair)
+  return()
+endif()
+stair_lit(codegen_text)
+stair_pytest(codegen_test FULL COMMAND_ONLY)
