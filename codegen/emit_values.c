@@ -30,13 +30,16 @@ LLVMValueRef emit_operand(const struct emitter *emitter, const struct ir_node *n
 }
 
 struct parts emit_operands(const struct emitter *emitter, const struct ir_node *node, int first, int count) {
-    VECTOR(LLVMValueRef) all = {0};
-    for (int i = first; i < first + count; i++) {
+    int total = 0;
+    for (int i = first; i < first + count; i++)
+        total += emitter->values[node->operands[i]->id].count;
+    struct parts all = emit_new_parts(emitter, total);
+    for (int i = first, next = 0; i < first + count; i++) {
         struct parts parts = emitter->values[node->operands[i]->id];
         for (int j = 0; j < parts.count; j++)
-            VECTOR_PUSH(emitter->arena, &all, parts.items[j]);
+            all.items[next++] = parts.items[j];
     }
-    return (struct parts){all.count, all.items};
+    return all;
 }
 
 int emit_lane_count(const struct ir_type *type) {

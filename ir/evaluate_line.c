@@ -3,6 +3,7 @@
 #include "ir/evaluate_internal.h"
 #include "ir/index_internal.h"
 
+#include <assert.h>
 #include <string.h>
 
 // value + i * slope
@@ -203,6 +204,7 @@ static void read_gather(const struct value *value, struct line *line, unsigned c
         return;
     }
     int axes = value->node->operand_count - 1;
+    assert(axes > 0);
     size_t row_bytes = (size_t)axes * sizeof(int64_t);
     int64_t loaded[LINE_ELEMENTS];
     shorten(line, (uint64_t)(LINE_ELEMENTS / axes - 1));

@@ -53,7 +53,27 @@ def edges(name):
         return wrap([*small, *ties, top - 1, top, top + 1, top // 2, top // 3], name)
     info = ml_dtypes.finfo(DTYPES[name])
     special = [0.0, -0.0, math.inf, -math.inf, math.nan, info.max, info.min, info.tiny, -info.smallest_subnormal]
-    ordinary = [1, -1, 0.5, -0.5, 1.5, 2.5, -3, 2, 0.1, -0.9, 1e-4, 7.3, -20.7, 88.5, 300.5, 65519, 2**31, -(2**33), 2**63]
+    ordinary = [
+        1,
+        -1,
+        0.5,
+        -0.5,
+        1.5,
+        2.5,
+        -3,
+        2,
+        0.1,
+        -0.9,
+        1e-4,
+        7.3,
+        -20.7,
+        88.5,
+        300.5,
+        65519,
+        2**31,
+        -(2**33),
+        2**63,
+    ]
     ties = [1 + 2**-11, 1 + 2**-11 + 2**-40, 1 + 2**-8 + 2**-40, 2**64]
     return np.array([float(value) for value in special + ordinary + ties]).astype(DTYPES[name])
 

@@ -28,7 +28,9 @@ def program(path, script):
 
 
 def test_a_missing_ptxas_is_explained(stair, tmp_path):
-    message = refusal(stair, tmp_path, applying("neg"), {"STAIR_TOOLKITS": f"{tmp_path}/a:{tmp_path}/b", "STAIR_PTXAS": ""})
+    message = refusal(
+        stair, tmp_path, applying("neg"), {"STAIR_TOOLKITS": f"{tmp_path}/a:{tmp_path}/b", "STAIR_PTXAS": ""}
+    )
     for words in (f"{tmp_path}/a/bin/ptxas", f"{tmp_path}/b/bin/ptxas", "pip install", "codegen.cubin=0"):
         assert words in message
 
@@ -107,13 +109,17 @@ def wgmma_loop(count, reads_early):
     kernel = Kernel(90, threads=384, settings=", shared_bytes = 1024")
     tuple_ = f"(f32 x {count})"
     steps = kernel.value("block_id", [], "i32")
-    consumer = kernel.value("le", [kernel.constant("i32", 128), kernel.value("uniform", [kernel.thread], "i32")], "bool")
+    consumer = kernel.value(
+        "le", [kernel.constant("i32", 128), kernel.value("uniform", [kernel.thread], "i32")], "bool"
+    )
     kernel.statement("if", [kernel.value("not", [consumer], "bool")], "{\nset_registers {count = 40}\n}")
     kernel.statement("if", [consumer], "{\nset_registers {count = 232, grow = 1}")
     base = kernel.value("shared_base", [], "i32")
     carried = [f"%c{i}" for i in range(count)]
     parameters = ", ".join(f"{name}: f32" for name in carried)
-    sums = kernel.value("loop", [steps, *[kernel.constant("f32", 0)] * count], tuple_, f"with (%i: i32, {parameters}) {{")
+    sums = kernel.value(
+        "loop", [steps, *[kernel.constant("f32", 0)] * count], tuple_, f"with (%i: i32, {parameters}) {{"
+    )
     kernel.statement("mbarrier_wait", [base, "%i"])
     descriptor = kernel.value("cast", [kernel.value("add", [base, "%i"], "i32")], "i64")
     carried = kernel.extract(kernel.value("wgmma_fence", carried, tuple_), "f32", count)

@@ -252,7 +252,7 @@ static void expect_scalar_semantics(struct fixture *f, const struct ir_node *nod
     enum dtype from = node->operands[0]->type->dtype, to = node->type->dtype;
     const unsigned char *out = evaluated(f, node);
     for (int64_t i = 0; i < node->type->shape->items[0]->constant; i++) {
-        union scalar operands[2];
+        union scalar operands[2] = {0};
         for (int j = 0; j < node->operand_count; j++)
             operands[j] = scalar_load(from, (const char *)node->operands[j]->data->bytes + i * dtype_size(from));
         union scalar expected = ir_scalar_apply(node->op, from, to, operands);
