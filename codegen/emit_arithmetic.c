@@ -5,7 +5,7 @@
 
 // An op is one LLVM instruction, a comparison or an intrinsic. The floating-point ops that are left are libdevice's.
 struct recipe {
-    LLVMOpcode opcode;
+    int opcode;
     int predicate;
     const char *intrinsic;
 };
@@ -66,7 +66,7 @@ static LLVMValueRef apply_real(const struct emitter *emitter, enum ir_op op, int
     const struct recipe *recipe = &real_recipes[op];
     LLVMValueRef a = operands[0];
     if (recipe->opcode)
-        return LLVMBuildBinOp(emitter->builder, recipe->opcode, a, operands[1], "");
+        return LLVMBuildBinOp(emitter->builder, (LLVMOpcode)recipe->opcode, a, operands[1], "");
     if (recipe->predicate)
         return LLVMBuildFCmp(emitter->builder, (LLVMRealPredicate)recipe->predicate, a, operands[1], "");
     if (recipe->intrinsic)
@@ -84,7 +84,7 @@ static LLVMValueRef follow_recipe(const struct emitter *emitter, enum ir_op op, 
                                   LLVMValueRef b) {
     const struct recipe *recipe = &integer_recipes[op][dtype_is_signed_integer(dtype)];
     if (recipe->opcode)
-        return LLVMBuildBinOp(emitter->builder, recipe->opcode, a, b, "");
+        return LLVMBuildBinOp(emitter->builder, (LLVMOpcode)recipe->opcode, a, b, "");
     if (recipe->predicate)
         return LLVMBuildICmp(emitter->builder, (LLVMIntPredicate)recipe->predicate, a, b, "");
     return emit_intrinsic(emitter, recipe->intrinsic, 2, (LLVMValueRef[]){a, b});

@@ -2,6 +2,7 @@
 #include "ir/evaluate_internal.h"
 #include "ir/scalar.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,7 +15,7 @@ struct reader {
 static struct reader read_from(const struct value *value, int rank, const int64_t *point) {
     struct reader reader = {value};
     memcpy(reader.line.start, point, (size_t)rank * sizeof(int64_t));
-    if (value->rank)
+    if (value->rank > 0)
         reader.line.step[value->rank - 1] = 1;
     return reader;
 }
@@ -30,14 +31,17 @@ static void read_scalars(struct reader *reader, int64_t count, union scalar *out
     const struct value *value = reader->value;
     struct line *line = &reader->line;
     int last = value->rank - 1;
-    for (int64_t done = 0; done < count; done += line->count) {
+    assert(last < INDEX_MAX_RANK);
+    while (count > 0) {
         int64_t length = last < 0 ? 1 : value->shape[last] - line->start[last];
-        length = length < count - done ? length : count - done;
+        length = length < count ? length : count;
         line->count = length < LINE_ELEMENTS ? (int)length : LINE_ELEMENTS;
         union elements elements;
         evaluate_line(value, line, elements.bytes);
+        assert(line->count > 0 && line->count <= count);
         for (int i = 0; i < line->count; i++)
-            out[done + i] = scalar_load(value->dtype, elements.bytes + i * value->element_bytes);
+            *out++ = scalar_load(value->dtype, elements.bytes + i * value->element_bytes);
+        count -= line->count;
         if (last >= 0)
             line->start[last] += line->count - 1;
         evaluate_next(value->rank, value->shape, line->start);
