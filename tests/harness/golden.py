@@ -17,6 +17,7 @@ from tests.harness.tensors import Array, read_tensors, tensor_files
 DEVICE = os.environ.get("STAIR_TEST_DEVICE", "emu")
 ON_EMULATOR = DEVICE.startswith("emu")
 DATA_SET = "test_data_set_0"
+VERIFY_EACH_PASS = ["--set", "ir.paranoid=1"]
 ARCHITECTURES = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
 MAIN_ARCHITECTURES = ["sm_80", "sm_90"]
 # The bound on the relative L2 error of a small f32 model, by the precision that it is compiled in.
@@ -55,7 +56,7 @@ class Compiled:
 
 def compile_model(stair: Stair, model: Path, artifact: Path, *options: object) -> Compiled:
     """Compiles, and requires that no kernel spills and that ptxas did not have to serialise `wgmma`."""
-    messages = stair("compile", model, *options, "-o", artifact).stderr
+    messages = stair("compile", model, *options, *VERIFY_EACH_PASS, "-o", artifact).stderr
     if "serializ" in messages or "serialis" in messages:
         raise AssertionError(messages)
     if "-O0" not in options:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tests.cases.model import write
 from tests.harness.command import CommandError, Stair
-from tests.harness.golden import DATA_SET, Compiled, precision_options
+from tests.harness.golden import DATA_SET, VERIFY_EACH_PASS, Compiled, precision_options
 from tests.harness.tensors import Array, assert_same_types
 from tests.random.graph import MODES, Graph
 
@@ -51,7 +51,7 @@ def find_failure(
         for lowering in lowerings:
             stage = "compile"
             try:
-                arguments = [*compile_options(graph, lowering), *options, "-o", artifact]
+                arguments = [*compile_options(graph, lowering), *VERIFY_EACH_PASS, *options, "-o", artifact]
                 stair("compile", folder / "model.onnx", *arguments, timeout=120)
                 stage = "run"
                 outputs = Compiled(stair, artifact).run(folder / DATA_SET)
