@@ -13,7 +13,8 @@ struct import_dimension {
 enum import_role {
     IMPORT_SHAPE, // --shape: only the sizes are read.
     IMPORT_BIND,  // --bind: the input becomes a constant.
-    // Test data. It settles the dimensions that no other option does, and is bound only if a shape depends on its value.
+    // Test data. It settles the dimensions that no other option does, and is bound only if a shape depends on its
+    // value.
     IMPORT_EXAMPLE,
 };
 

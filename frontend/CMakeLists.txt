@@ -1,0 +1,1 @@
+stair_folder(frontend stair_ir stair_onnx_proto)

@@ -1,0 +1,57 @@
+// Runs an importer until an attempt succeeds, or fails without having learnt anything.
+#include "frontend/import.h"
+
+static struct ir_module *attempt(struct import *import, void (*build)(struct import *import, void *state),
+                                 void *state) {
+    if (setjmp(import->builder.on_failure))
+        return NULL;
+    build(import, state);
+    return tensor_finish(&import->builder);
+}
+
+static bool has_example(const struct import *import, const char *name) {
+    for (int i = 0; i < import->options.input_count; i++) {
+        const struct import_input *input = &import->options.inputs[i];
+        if (input->role == IMPORT_EXAMPLE && input->model_name == name && input->data)
+            return true;
+    }
+    return false;
+}
+
+// Each lesson removes a symbol or an input, so the attempts come to an end.
+static bool learn(struct import *import) {
+    const struct tensor_builder *builder = &import->builder;
+    if (builder->equation.leaf) {
+        index_bindings latest = {0};
+        index_bind(&latest, index_of_atom(builder->pool, builder->equation.leaf), builder->equation.value);
+        for (int i = 0; i < import->equations.count; i++)
+            import->equations.items[i].value = index_substitute(import->equations.items[i].value, &latest);
+        VECTOR_PUSH(builder->pool->arena, &import->equations, builder->equation);
+        return true;
+    }
+    for (int i = 0; i < builder->needed_inputs.count; i++) {
+        const char *name = builder->needed_inputs.items[i]->name;
+        if (!has_example(import, name))
+            return false;
+        map_put_string(&import->needed_inputs, name, name);
+    }
+    return builder->needed_inputs.count > 0;
+}
+
+struct ir_module *import_run(struct ir_context *context, const struct import_options *options, struct error *error,
+                             void (*build)(struct import *import, void *state), void *state) {
+    struct import import = {.options = options ? *options : (struct import_options){0},
+                            .needed_inputs = {&context->arena}};
+    for (;;) {
+        struct ir_module *draft = ir_module_create(context, IR_GRAPH);
+        import.builder = (struct tensor_builder){ir_build_main(draft), &context->indices, &draft->arena, error,
+                                                 .required = {&draft->arena}};
+        struct ir_module *module = attempt(&import, build, state);
+        bool again = !module && learn(&import);
+        ir_module_destroy(draft);
+        if (!again)
+            return module;
+        error->failed = false;
+        error->message[0] = '\0';
+    }
+}

@@ -1,0 +1,289 @@
+// Gives each input of a model its shape, or its value, from the options.
+#include "frontend/import.h"
+#include "support/text.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+// The options that apply to one input.
+struct choice {
+    const struct declared_input *declared;
+    struct import_input *given[IMPORT_EXAMPLE + 1]; // By role.
+};
+
+struct resolver {
+    struct import *import;
+    struct tensor_builder *builder;
+    int count;
+    struct choice *choices;
+    struct map by_name, sizes, used; // Choices by input; indices by dimension; the dimensions that were looked up.
+    struct text missing;             // The flags that would settle the open sizes.
+};
+
+static const char *input_names(struct resolver *resolver) {
+    enum { MOST_LISTED = 40 };
+    struct text text = {resolver->builder->arena};
+    for (int i = 0, listed = 0; i < resolver->count && listed < MOST_LISTED; i++)
+        if (!resolver->choices[i].declared->has_default)
+            text_format(&text, "%s%s", listed++ ? ", " : "",
+                        tensor_quote(resolver->builder, resolver->choices[i].declared->name));
+    return text.length ? text_string(&text) : "none";
+}
+
+static void check_given(struct resolver *resolver, const struct declared_input *declared,
+                        const struct import_input *given) {
+    struct tensor_builder *builder = resolver->builder;
+    const char *name = tensor_quote(builder, declared->name);
+    if (given->role != IMPORT_SHAPE && given->dtype != declared->dtype)
+        tensor_fail(builder, "input %s is %s, but the data given for it is %s", name, dtype_name(declared->dtype),
+                    dtype_name(given->dtype));
+    const struct index_list *shape = index_list_of_numbers(builder->pool, given->rank, given->sizes);
+    tensor_coordinates(builder, shape);
+    if (declared->rank >= 0 && declared->rank != given->rank)
+        tensor_fail(builder, "input %s has %d axes, so it cannot have the shape %s", name, declared->rank,
+                    tensor_shape_text(builder, shape));
+    for (int axis = 0; axis < declared->rank; axis++)
+        if (declared->sizes[axis].size >= 0 && declared->sizes[axis].size != given->sizes[axis])
+            tensor_fail(builder, "input %s cannot have the shape %s: the model fixes axis %d at %" PRId64, name,
+                        tensor_shape_text(builder, shape), axis, declared->sizes[axis].size);
+}
+
+static void assign(struct resolver *resolver, struct choice *choice, struct import_input *given) {
+    check_given(resolver, choice->declared, given);
+    choice->given[given->role] = given;
+    given->model_name = ir_string(resolver->builder->ir.context, choice->declared->name);
+    given->was_bound = false;
+}
+
+static void assign_options(struct resolver *resolver) {
+    struct import_input *inputs = resolver->import->options.inputs;
+    int count = resolver->import->options.input_count;
+    for (int i = 0; i < count; i++) {
+        struct choice *choice = inputs[i].name ? map_get_string(&resolver->by_name, inputs[i].name) : NULL;
+        inputs[i].model_name = NULL;
+        if (choice)
+            assign(resolver, choice, &inputs[i]);
+        else if (inputs[i].role != IMPORT_EXAMPLE)
+            tensor_fail(resolver->builder, "the model has no input %s; its inputs are: %s",
+                        tensor_quote(resolver->builder, inputs[i].name), input_names(resolver));
+    }
+    struct choice *next = resolver->choices, *end = next + resolver->count;
+    for (int i = 0; i < count; i++) {
+        if (inputs[i].model_name)
+            continue;
+        while (next < end && (next->declared->has_default || next->given[IMPORT_BIND] || next->given[IMPORT_EXAMPLE]))
+            next++;
+        if (next == end)
+            tensor_fail(resolver->builder, "there is data for more inputs than the model has; its inputs are: %s",
+                        input_names(resolver));
+        assign(resolver, next, &inputs[i]);
+    }
+}
+
+// A dimension that one input's option fixes is fixed for the other inputs too.
+static void adopt_sizes(struct resolver *resolver, enum import_role role) {
+    for (const struct choice *choice = resolver->choices; choice < resolver->choices + resolver->count; choice++) {
+        for (int axis = 0; choice->given[role] && axis < choice->declared->rank; axis++) {
+            const char *name = choice->declared->sizes[axis].name;
+            const struct index *known = name ? map_get_string(&resolver->sizes, name) : NULL;
+            int64_t size = choice->given[role]->sizes[axis];
+            if (name && (!known || (role != IMPORT_EXAMPLE && known->low <= size && size <= known->high)))
+                map_put_string(&resolver->sizes, name, index_constant(resolver->builder->pool, size));
+        }
+    }
+}
+
+static void read_dimensions(struct resolver *resolver) {
+    const struct import_options *options = &resolver->import->options;
+    for (const struct import_dimension *given = options->dimensions;
+         given && given < options->dimensions + options->dimension_count; given++) {
+        if (given->low < 0 || given->low > given->high || given->high > (int64_t)1 << 48)
+            tensor_fail(resolver->builder, "the dimension %s cannot range over %" PRId64 "..%" PRId64,
+                        tensor_quote(resolver->builder, given->name), given->low, given->high);
+        int64_t typical = given->typical >= given->low && given->typical <= given->high ? given->typical : given->high;
+        const char *name = ir_string(resolver->builder->ir.context, given->name);
+        map_put_string(&resolver->sizes, name,
+                       index_symbol(resolver->builder->pool, name, given->low, given->high, typical));
+    }
+}
+
+static const struct index *look_up(struct resolver *resolver, const char *name, size_t length) {
+    map_put(&resolver->used, name, length, name);
+    return map_get_string(&resolver->sizes, arena_substring(resolver->builder->arena, name, length));
+}
+
+// Exporters write a dependent size as a sum of products, such as "2*past + 1". NULL if it is not one of known names.
+static const struct index *read_formula(struct resolver *resolver, const char *at) {
+    enum { MOST_FACTORS = 8 };
+    struct index_pool *pool = resolver->builder->pool;
+    const struct index *sum = index_constant(pool, 0), *term = index_constant(pool, 1);
+    for (int factors = 0; factors < MOST_FACTORS; factors++) {
+        size_t length = 0;
+        for (at += strspn(at, " "); isalnum((unsigned char)at[length]) || at[length] == '_';)
+            length++;
+        bool is_number = length && length < 10 && strspn(at, "0123456789") == length;
+        const struct index *factor =
+            is_number ? index_constant(pool, strtol(at, NULL, 10)) : look_up(resolver, at, length);
+        at += length + strspn(at + length, " ");
+        if (!factor || !strchr("+-*", *at))
+            return NULL;
+        term = index_mul(term, factor);
+        if (!*at)
+            return index_add(sum, term);
+        if (*at != '*') {
+            sum = index_add(sum, term);
+            term = index_constant(pool, *at == '+' ? 1 : -1);
+        }
+        at++;
+    }
+    return NULL;
+}
+
+// A name as it could be typed in a shell, unless it holds control characters.
+static const char *flag_name(struct tensor_builder *builder, const char *name) {
+    bool plain = *name != '\0';
+    for (const char *at = name; *at; at++)
+        plain &= isalnum((unsigned char)*at) || strchr("_./:", *at);
+    return plain ? name : tensor_quote(builder, name);
+}
+
+static void ask_for_shape(struct resolver *resolver, const struct declared_input *declared) {
+    text_format(&resolver->missing, " --shape %s=%s", flag_name(resolver->builder, declared->name),
+                declared->rank < 0 ? "AxBx..." : "");
+    for (int axis = 0; axis < declared->rank; axis++) {
+        text_put(&resolver->missing, axis ? "x" : "");
+        if (declared->sizes[axis].size < 0)
+            text_put(&resolver->missing, "N");
+        else
+            text_format(&resolver->missing, "%" PRId64, declared->sizes[axis].size);
+    }
+}
+
+static const struct index *named_size(struct resolver *resolver, const char *name, const struct import_input *example,
+                                      int axis) {
+    const struct import_options *options = &resolver->import->options;
+    struct index_pool *pool = resolver->builder->pool;
+    const struct index *size = look_up(resolver, name, strlen(name));
+    size = size ? size : read_formula(resolver, name);
+    bool by_option = false;
+    for (int i = 0; i < options->dimension_count; i++)
+        by_option |= !strcmp(options->dimensions[i].name, name);
+    // Models reuse one name for unrelated sizes, so test data is believed over another input's.
+    if (example && !by_option && (!size || index_is_constant(size)))
+        return index_constant(pool, example->sizes[axis]);
+    if (!size) {
+        text_format(&resolver->missing, " --dim %s=N", flag_name(resolver->builder, name));
+        size = index_constant(pool, 1);
+        map_put_string(&resolver->sizes, name, size);
+    }
+    return size;
+}
+
+static const struct index_list *shape_of(struct resolver *resolver, const struct choice *choice) {
+    const struct declared_input *declared = choice->declared;
+    const struct import_input *example = choice->given[IMPORT_EXAMPLE];
+    const struct import_input *exact =
+        choice->given[IMPORT_BIND] ? choice->given[IMPORT_BIND] : choice->given[IMPORT_SHAPE];
+    struct index_pool *pool = resolver->builder->pool;
+    bool unnamed = declared->rank < 0;
+    for (int axis = 0; axis < declared->rank; axis++) {
+        const char *name = declared->sizes[axis].name;
+        unnamed |= declared->sizes[axis].size < 0 && !name;
+        if (name)
+            look_up(resolver, name, strlen(name));
+    }
+    exact = !exact && declared->rank < 0 ? example : exact;
+    if (exact)
+        return index_list_of_numbers(pool, exact->rank, exact->sizes);
+    const struct index_list *shape = index_list_empty(pool);
+    if (unnamed && !example) {
+        ask_for_shape(resolver, declared);
+        return shape;
+    }
+    for (int axis = 0; axis < declared->rank; axis++) {
+        struct declared_size size = declared->sizes[axis];
+        shape = index_list_append(shape, size.name ? named_size(resolver, size.name, example, axis)
+                                                   : index_constant(pool, example ? example->sizes[axis] : size.size));
+    }
+    return index_list_substitute(shape, &resolver->import->equations);
+}
+
+static void declare_symbols(struct resolver *resolver, const struct index_list *const *shapes) {
+    struct tensor_builder *builder = resolver->builder;
+    struct map bare = {builder->arena};
+    for (int i = 0; i < resolver->count; i++)
+        for (int axis = 0; shapes[i] && axis < shapes[i]->count; axis++)
+            map_put_pointer(&bare, shapes[i]->items[axis], shapes);
+    for (int i = 0; i < resolver->import->options.dimension_count; i++) {
+        const char *name = resolver->import->options.dimensions[i].name, *quoted = tensor_quote(builder, name);
+        if (!map_get(&resolver->used, name, strlen(name)))
+            tensor_fail(builder, "no input has a dimension named %s", quoted);
+        const struct index *symbol = map_get_string(&resolver->sizes, name);
+        const struct index *value = index_substitute(symbol, &resolver->import->equations);
+        if (value != symbol) {
+            const char *claim = arena_format(
+                builder->arena, "the dimension %s, which the model makes equal to %s, must be in %" PRId64 "..%" PRId64,
+                quoted, tensor_size_text(builder, value), symbol->low, symbol->high);
+            tensor_require(builder, index_add_by(value, -symbol->low), claim);
+            tensor_require(builder, index_add_by(index_mul_by(value, -1), symbol->high), claim);
+        } else if (!index_is_constant(symbol) && map_get_pointer(&bare, symbol) != resolver) {
+            if (!map_get_pointer(&bare, symbol))
+                tensor_fail(builder,
+                            "the dimension %s is not by itself the size of an input's axis, so it cannot be a range",
+                            quoted);
+            map_put_pointer(&bare, symbol, resolver);
+            VECTOR_PUSH(builder->arena, &builder->ir.module->symbols, symbol);
+        }
+    }
+}
+
+// The option that makes an input a constant, or NULL.
+static struct import_input *binding_of(struct resolver *resolver, const struct choice *choice) {
+    bool needed = map_get_string(&resolver->import->needed_inputs, choice->declared->name);
+    return choice->given[IMPORT_BIND] ? choice->given[IMPORT_BIND] : needed ? choice->given[IMPORT_EXAMPLE] : NULL;
+}
+
+struct tensor **import_inputs(struct import *import, int count, const struct declared_input *inputs) {
+    struct tensor_builder *builder = &import->builder;
+    struct arena *arena = builder->arena;
+    struct resolver resolver = {import,  builder, count,   ARENA_ARRAY(arena, struct choice, count),
+                                {arena}, {arena}, {arena}, {arena}};
+    for (int i = 0; i < count; i++) {
+        resolver.choices[i].declared = &inputs[i];
+        map_put_string(&resolver.by_name, inputs[i].name, &resolver.choices[i]);
+    }
+    assign_options(&resolver);
+    read_dimensions(&resolver);
+    for (enum import_role role = IMPORT_SHAPE; role <= IMPORT_EXAMPLE; role++)
+        adopt_sizes(&resolver, role);
+
+    const struct index_list **shapes = ARENA_ARRAY(arena, const struct index_list *, count);
+    for (int i = 0; i < count; i++) {
+        struct import_input *const *given = resolver.choices[i].given;
+        if (!inputs[i].has_default || given[IMPORT_SHAPE] || given[IMPORT_BIND] || given[IMPORT_EXAMPLE])
+            shapes[i] = shape_of(&resolver, &resolver.choices[i]);
+    }
+    if (resolver.missing.length)
+        tensor_fail(builder, "the model leaves sizes of its inputs open. Add:%s\n(--dim also takes a range, MIN..MAX.)",
+                    text_string(&resolver.missing));
+    declare_symbols(&resolver, shapes);
+
+    struct tensor **values = ARENA_ARRAY(arena, struct tensor *, count);
+    for (int i = 0; i < count; i++) {
+        struct import_input *bound = binding_of(&resolver, &resolver.choices[i]),
+                            *example = resolver.choices[i].given[IMPORT_EXAMPLE];
+        if (bound) {
+            bound->was_bound = true;
+            values[i] =
+                tensor_of_data(builder, bound->dtype, index_list_of_numbers(builder->pool, bound->rank, bound->sizes),
+                               bound->data, NULL, 0);
+        } else if (shapes[i]) {
+            values[i] = tensor_input(builder, inputs[i].name, inputs[i].dtype, shapes[i]);
+        }
+        if (example)
+            example->was_bound = bound;
+    }
+    return values;
+}

@@ -1,0 +1,123 @@
+// Reads a node's attributes, and the inputs that replaced them in later opsets.
+#include "frontend/onnx/importer.h"
+
+#include <string.h>
+
+static const Onnx__AttributeProto *find_in(size_t count, Onnx__AttributeProto *const *attributes, const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (attributes[i]->name && !strcmp(attributes[i]->name, name))
+            return attributes[i];
+    return NULL;
+}
+
+static const Onnx__AttributeProto *resolve(const struct onnx_node *node, const char *name) {
+    const Onnx__AttributeProto *found = find_in(node->proto->n_attribute, node->proto->attribute, name);
+    if (!found || !found->ref_attr_name || !*found->ref_attr_name)
+        return found;
+    const Onnx__FunctionProto *function = node->scope->function;
+    if (!function)
+        tensor_fail(node->builder, "the attribute %s refers to a function's, outside any function", name);
+    const Onnx__AttributeProto *given = resolve(node->scope->call, found->ref_attr_name);
+    return given ? given : find_in(function->n_attribute_proto, function->attribute_proto, found->ref_attr_name);
+}
+
+const Onnx__AttributeProto *onnx_attribute(const struct onnx_node *node, const char *name,
+                                           Onnx__AttributeProto__AttributeType type) {
+    const Onnx__AttributeProto *found = resolve(node, name);
+    if (!found)
+        return NULL;
+    bool is_hollow = (type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR && !found->t) ||
+                     (type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH && !found->g);
+    if (found->type != type || is_hollow)
+        tensor_fail(
+            node->builder, "the attribute %s must have the type %s", name,
+            protobuf_c_enum_descriptor_get_value(&onnx__attribute_proto__attribute_type__descriptor, type)->name);
+    return found;
+}
+
+int64_t onnx_integer(const struct onnx_node *node, const char *name, int64_t otherwise) {
+    const Onnx__AttributeProto *found = ONNX_ATTRIBUTE(node, name, INT);
+    return found ? found->i : otherwise;
+}
+
+int64_t onnx_required_integer(const struct onnx_node *node, const char *name) {
+    if (!ONNX_ATTRIBUTE(node, name, INT))
+        tensor_fail(node->builder, "the attribute %s is missing", name);
+    return onnx_integer(node, name, 0);
+}
+
+double onnx_real(const struct onnx_node *node, const char *name, double otherwise) {
+    const Onnx__AttributeProto *found = ONNX_ATTRIBUTE(node, name, FLOAT);
+    return found ? found->f : otherwise;
+}
+
+const char *onnx_string(const struct onnx_node *node, const char *name, const char *otherwise) {
+    const Onnx__AttributeProto *found = ONNX_ATTRIBUTE(node, name, STRING);
+    if (!found)
+        return otherwise;
+    return found->s.len ? arena_substring(node->builder->arena, (const char *)found->s.data, found->s.len) : "";
+}
+
+int onnx_choice(const struct onnx_node *node, const char *name, const char *choices) {
+    const char *value = onnx_string(node, name, "");
+    int position = 0;
+    for (const char *at = choices; *at; position++) {
+        size_t length = strcspn(at, "|");
+        if (!*value || (strlen(value) == length && !strncmp(at, value, length)))
+            return position;
+        at += length + (at[length] == '|');
+    }
+    tensor_fail(node->builder, "the attribute %s is %s, not one of %s", name, tensor_quote(node->builder, value),
+                choices);
+}
+
+int onnx_axis(const struct onnx_node *node, int64_t otherwise, int rank) {
+    return tensor_axis(node->builder, onnx_integer(node, "axis", otherwise), rank);
+}
+
+const struct index_list *onnx_list(const struct onnx_node *node, const char *name, int input) {
+    if (input >= 0 && node->inputs[input])
+        return tensor_to_list(node->inputs[input], arena_format(node->builder->arena, "its input `%s`", name));
+    const Onnx__AttributeProto *found = ONNX_ATTRIBUTE(node, name, INTS);
+    return found ? index_list_of_numbers(node->builder->pool, (int)found->n_ints, found->ints) : NULL;
+}
+
+const struct index_list *onnx_required_list(const struct onnx_node *node, const char *name, int input) {
+    const struct index_list *list = onnx_list(node, name, input);
+    if (!list)
+        tensor_fail(node->builder, "`%s` is missing", name);
+    return list;
+}
+
+int64_t onnx_fixed(const struct onnx_node *node, const struct index *item, const char *name) {
+    if (!index_is_constant(item))
+        tensor_fail(node->builder, "`%s` must be known at compile time, but varies with %s; fix that with --dim NAME=N",
+                    name, tensor_size_text(node->builder, item));
+    return item->constant;
+}
+
+const int *onnx_axes(const struct onnx_node *node, int input, int rank, int *count) {
+    const struct index_list *list = onnx_list(node, "axes", input);
+    *count = list ? list->count : *count;
+    int *axes = ARENA_ARRAY(node->builder->arena, int, *count);
+    axis_set seen = 0;
+    for (int i = 0; i < *count; i++) {
+        axes[i] = tensor_axis(node->builder, list ? onnx_fixed(node, list->items[i], "axes") : i, rank);
+        if (seen >> axes[i] & 1)
+            tensor_fail(node->builder, "axis %d is named twice", axes[i]);
+        seen |= 1U << axes[i];
+    }
+    return axes;
+}
+
+axis_set onnx_axis_set(const struct onnx_node *node, int input, int rank) {
+    const struct index_list *list = onnx_list(node, "axes", input);
+    axis_set set = 0;
+    for (int i = 0; list && i < list->count; i++)
+        set |= 1U << tensor_axis(node->builder, onnx_fixed(node, list->items[i], "axes"), rank);
+    return set;
+}
+
+bool onnx_wants_output(const struct onnx_node *node, int output) {
+    return output < node->output_count && *node->proto->output[output];
+}

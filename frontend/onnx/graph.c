@@ -1,0 +1,138 @@
+// Imports graphs node by node, inlining local functions and the branch that an If takes.
+#include "frontend/onnx/importer.h"
+
+// An initializer is loaded when it is first used. With neither member set, this is an input that a call omitted.
+struct value {
+    struct tensor *tensor;
+    const Onnx__TensorProto *stored;
+};
+
+static void define(struct onnx_scope *scope, const char *name, struct value value) {
+    struct tensor_builder *builder = scope->importer->builder;
+    if (map_get_string(&scope->values, name))
+        tensor_fail(builder, "the name %s is defined twice", tensor_quote(builder, name));
+    map_put_string(&scope->values, name, ARENA_COPY(builder->arena, struct value, &value, 1));
+}
+
+void onnx_define(struct onnx_scope *scope, const char *name, struct tensor *value) {
+    define(scope, name, (struct value){value});
+}
+
+static struct tensor *look_up(struct onnx_scope *scope, const char *name, const char *role) {
+    struct onnx_importer *importer = scope->importer;
+    struct value *value = NULL;
+    for (; scope && name && !value; scope = scope->parent)
+        value = map_get_string(&scope->values, name);
+    if (!value)
+        tensor_fail(importer->builder, "the %s %s is not defined by any node, input or initializer", role,
+                    tensor_quote(importer->builder, name));
+    if (!value->tensor && value->stored)
+        value->tensor = onnx_load_tensor(importer, value->stored);
+    return value->tensor;
+}
+
+static void import_nodes(struct onnx_scope *scope, size_t count, Onnx__NodeProto *const *nodes);
+
+static void call_function(struct onnx_node *call, const Onnx__FunctionProto *function) {
+    struct tensor_builder *builder = call->builder;
+    if ((size_t)call->input_count > function->n_input || (size_t)call->output_count > function->n_output)
+        tensor_fail(builder, "the function has only %zu inputs and %zu outputs", function->n_input, function->n_output);
+    int opset = (int)onnx_opset(function->n_opset_import, function->opset_import, call->opset);
+    struct onnx_scope scope = {call->scope->importer, NULL, {builder->arena}, opset, call, function,
+                               builder->ir.location};
+    for (size_t i = 0; i < function->n_input; i++)
+        onnx_define(&scope, function->input[i], i < (size_t)call->input_count ? call->inputs[i] : NULL);
+    import_nodes(&scope, function->n_node, function->node);
+    for (int i = 0; i < call->output_count; i++)
+        if (onnx_wants_output(call, i))
+            call->outputs[i] = look_up(&scope, function->output[i], "function's output");
+}
+
+static void apply_operator(struct onnx_node *node, const struct onnx_operator *operator_row) {
+    if (node->input_count > operator_row->most_inputs)
+        tensor_fail(node->builder, "it has %d inputs, but takes at most %d", node->input_count,
+                    operator_row->most_inputs);
+    bool variadic = operator_row->most_inputs == ONNX_ANY_COUNT;
+    for (int i = 0; i < operator_row->required_inputs || (variadic && i < node->input_count); i++)
+        if (!node->inputs[i])
+            tensor_fail(node->builder, "its input %d is missing", i);
+    if (!node->output_count)
+        tensor_fail(node->builder, "it has no output");
+    node->variant = operator_row->variant;
+    node->outputs[0] = operator_row->import(node);
+}
+
+static void import_node(struct onnx_scope *scope, const Onnx__NodeProto *proto) {
+    struct onnx_importer *importer = scope->importer;
+    struct tensor_builder *builder = importer->builder;
+    const Onnx__NodeProto *outer = importer->node;
+    const char *outer_location = importer->location, *label = onnx_node_label(builder->arena, proto);
+    tensor_locate(builder, scope->location ? arena_format(builder->arena, "%s/%s", scope->location, label) : label);
+    importer->node = proto;
+    importer->location = builder->ir.location;
+
+    struct onnx_node node = {builder, scope, proto, scope->opset, 0, (int)proto->n_input, (int)proto->n_output};
+    node.inputs = ARENA_ARRAY(builder->arena, struct tensor *, proto->n_input + ONNX_FIXED_SLOTS);
+    node.outputs = ARENA_ARRAY(builder->arena, struct tensor *, proto->n_output + ONNX_FIXED_SLOTS);
+    for (int i = 0; i < node.input_count; i++)
+        node.inputs[i] = *proto->input[i] ? look_up(scope, proto->input[i], "input") : NULL;
+    const Onnx__FunctionProto *function = onnx_find_function(importer, proto);
+    if (function)
+        call_function(&node, function);
+    else
+        apply_operator(&node, onnx_find_operator(proto));
+    for (int i = 0; i < node.output_count; i++) {
+        if (!onnx_wants_output(&node, i))
+            continue;
+        if (!node.outputs[i])
+            tensor_fail(builder, "its output %d, %s, is not supported", i, tensor_quote(builder, proto->output[i]));
+        tensor_step(node.outputs[i]);
+        onnx_define(scope, proto->output[i], node.outputs[i]);
+    }
+    importer->node = outer;
+    importer->location = builder->ir.location = outer_location;
+}
+
+static void import_nodes(struct onnx_scope *scope, size_t count, Onnx__NodeProto *const *nodes) {
+    const Onnx__NodeProto **order = onnx_order_nodes(scope->importer->builder, count, nodes);
+    for (size_t i = 0; i < count; i++)
+        import_node(scope, order[i]);
+}
+
+struct tensor **onnx_import_graph(struct onnx_scope *scope, const Onnx__GraphProto *graph) {
+    struct tensor_builder *builder = scope->importer->builder;
+    if (graph->n_sparse_initializer)
+        tensor_fail(builder, "sparse initializers are not supported; store them dense");
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        const char *name = graph->initializer[i]->name ? graph->initializer[i]->name : "";
+        // An input that the caller supplies hides its default.
+        const struct value *input = map_get_string(&scope->values, name);
+        if (!input || input->stored)
+            define(scope, name, (struct value){.stored = graph->initializer[i]});
+    }
+    import_nodes(scope, graph->n_node, graph->node);
+    struct tensor **outputs = ARENA_ARRAY(builder->arena, struct tensor *, graph->n_output);
+    for (size_t i = 0; i < graph->n_output; i++) {
+        outputs[i] = look_up(scope, graph->output[i]->name, "output");
+        if (!outputs[i])
+            tensor_fail(builder, "the output %s is an omitted input", tensor_quote(builder, graph->output[i]->name));
+    }
+    return outputs;
+}
+
+static struct tensor *import_if(struct onnx_node *node) {
+    const char *name = tensor_to_integer(node->inputs[0], "its condition") ? "then_branch" : "else_branch";
+    const Onnx__AttributeProto *branch = ONNX_ATTRIBUTE(node, name, GRAPH);
+    if (!branch || branch->g->n_output != (size_t)node->output_count)
+        tensor_fail(node->builder, "it needs a %s with %d outputs", name, node->output_count);
+    struct onnx_scope scope = *node->scope;
+    scope.parent = node->scope;
+    scope.values = (struct map){node->builder->arena};
+    node->outputs = onnx_import_graph(&scope, branch->g);
+    return node->outputs[0];
+}
+
+const struct onnx_operator onnx_graph_operators[] = {
+    {"If", 1, 1, import_if, 0, "The condition must be known at compile time."},
+    {0},
+};

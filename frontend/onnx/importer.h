@@ -1,0 +1,114 @@
+// What the parts of the ONNX importer share.
+#ifndef STAIR_FRONTEND_ONNX_IMPORTER_H
+#define STAIR_FRONTEND_ONNX_IMPORTER_H
+
+#include "frontend/onnx/reader.h"
+#include "frontend/tensor/tensor.h"
+
+enum { ONNX_OLDEST_OPSET = 6, ONNX_NEWEST_OPSET = 27, ONNX_NEWEST_IR_VERSION = 13 };
+
+struct onnx_importer {
+    struct tensor_builder *builder;
+    const Onnx__ModelProto *model;
+    const unsigned char *bytes;
+    // The model's file with links resolved, and the folder that it was named in. NULL for a model in memory.
+    const char *file, *folder;
+    struct map functions;
+    // The node being imported, for messages.
+    const Onnx__NodeProto *node;
+    const char *location;
+};
+
+// The names of a graph, or of one call of a function.
+struct onnx_scope {
+    struct onnx_importer *importer;
+    struct onnx_scope *parent; // The enclosing graph, whose names are visible.
+    struct map values;
+    int opset;
+    const struct onnx_node *call; // Supplies the attributes that nodes refer to.
+    const Onnx__FunctionProto *function;
+    const char *location; // Of the call.
+};
+
+// A node being imported. An omitted input is NULL.
+struct onnx_node {
+    struct tensor_builder *builder;
+    struct onnx_scope *scope;
+    const Onnx__NodeProto *proto;
+    int opset, variant, input_count, output_count;
+    struct tensor **inputs, **outputs;
+};
+
+// A row of the operator table. `inputs` and `outputs` have room for the most that any operator names.
+enum { ONNX_FIXED_SLOTS = 8, ONNX_ANY_COUNT = 1 << 30 };
+struct onnx_operator {
+    const char *name;
+    int required_inputs, most_inputs;
+    // Returns the first output, and stores any others.
+    struct tensor *(*import)(struct onnx_node *node);
+    int variant; // Tells apart operators that share a function.
+    const char *limits;
+};
+
+// Each ends with a row that has no name.
+extern const struct onnx_operator onnx_pointwise_operators[], onnx_shape_operators[], onnx_indexing_operators[],
+    onnx_reduction_operators[], onnx_window_operators[], onnx_product_operators[], onnx_graph_operators[];
+
+// table.c
+
+// NULL if the node's operator is not a supported one of ONNX's own.
+const struct onnx_operator *onnx_find_operator(const Onnx__NodeProto *node);
+bool onnx_is_default_domain(const char *domain);
+
+// survey.c
+
+// Indexes the local functions, and refuses unsupported operators and opsets, recursion and models that expand too far.
+void onnx_survey(struct onnx_importer *importer);
+const Onnx__FunctionProto *onnx_find_function(struct onnx_importer *importer, const Onnx__NodeProto *node);
+// The version of the default domain, or `otherwise`.
+int64_t onnx_opset(size_t count, Onnx__OperatorSetIdProto *const *imports, int64_t otherwise);
+// The node's name, or else its operator and first output.
+const char *onnx_node_label(struct arena *arena, const Onnx__NodeProto *node);
+
+// graph.c
+
+void onnx_define(struct onnx_scope *scope, const char *name, struct tensor *value);
+// Imports the initializers and nodes, and returns the outputs.
+struct tensor **onnx_import_graph(struct onnx_scope *scope, const Onnx__GraphProto *graph);
+
+// order.c
+
+// The nodes in an order that defines each name before its use, and is the given one if that does.
+const Onnx__NodeProto **onnx_order_nodes(struct tensor_builder *builder, size_t count, Onnx__NodeProto *const *nodes);
+
+// tensors.c
+
+enum dtype onnx_dtype(struct tensor_builder *builder, int64_t number, const char *what);
+struct tensor *onnx_load_tensor(struct onnx_importer *importer, const Onnx__TensorProto *proto);
+
+// attributes.c. These fail on an attribute of the wrong type.
+
+// NULL if it is absent.
+const Onnx__AttributeProto *onnx_attribute(const struct onnx_node *node, const char *name,
+                                           Onnx__AttributeProto__AttributeType type);
+#define ONNX_ATTRIBUTE(node, name, TYPE) onnx_attribute(node, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__##TYPE)
+int64_t onnx_integer(const struct onnx_node *node, const char *name, int64_t otherwise);
+int64_t onnx_required_integer(const struct onnx_node *node, const char *name);
+double onnx_real(const struct onnx_node *node, const char *name, double otherwise);
+const char *onnx_string(const struct onnx_node *node, const char *name, const char *otherwise);
+// The position of the attribute's value among `choices`, which '|' separates. The first is the default.
+int onnx_choice(const struct onnx_node *node, const char *name, const char *choices);
+// The attribute "axis", counted from 0.
+int onnx_axis(const struct onnx_node *node, int64_t otherwise, int rank);
+// Integers that older opsets give as the attribute `name` and newer ones as an input (-1 if never). NULL if absent.
+const struct index_list *onnx_list(const struct onnx_node *node, const char *name, int input);
+const struct index_list *onnx_required_list(const struct onnx_node *node, const char *name, int input);
+// One item of such a list, which must not be symbolic.
+int64_t onnx_fixed(const struct onnx_node *node, const struct index *item, const char *name);
+// The list "axes", counted from 0 and without repeats; or, if it is absent, the first `*count` axes.
+const int *onnx_axes(const struct onnx_node *node, int input, int rank, int *count);
+// The same as a set, which is empty if it is absent.
+axis_set onnx_axis_set(const struct onnx_node *node, int input, int rank);
+bool onnx_wants_output(const struct onnx_node *node, int output);
+
+#endif

@@ -1,0 +1,339 @@
+// Operators that work element by element.
+#include "frontend/onnx/importer.h"
+
+#include <math.h>
+
+// A variant of import_binary that takes its operands in the other order.
+enum { SWAPPED = 1 << 16 };
+
+static struct tensor *import_unary(struct onnx_node *node) {
+    return tensor_unary((enum ir_op)node->variant, node->inputs[0]);
+}
+
+static struct tensor *import_rounding(struct onnx_node *node) {
+    return dtype_is_integer(node->inputs[0]->dtype) ? node->inputs[0] : import_unary(node);
+}
+
+static struct tensor *import_erf(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0];
+    return tensor_cast(tensor_unary(OP_ERF, dtype_is_integer(x->dtype) ? tensor_cast(x, DTYPE_F64) : x), x->dtype);
+}
+
+// Before opset 7 the second operand may name the axis at which it starts.
+static struct tensor *second_operand(struct onnx_node *node) {
+    struct tensor *a = node->inputs[0], *b = node->inputs[1];
+    if (node->opset >= 7 || !onnx_integer(node, "broadcast", 0) || !ONNX_ATTRIBUTE(node, "axis", INT) || !b->rank)
+        return b;
+    return tensor_broadcast_at(b, a->shape, onnx_axis(node, 0, a->rank));
+}
+
+static struct tensor *import_binary(struct onnx_node *node) {
+    struct tensor *a = node->inputs[0], *b = second_operand(node);
+    enum ir_op op = (enum ir_op)(node->variant & ~SWAPPED);
+    return node->variant & SWAPPED ? tensor_binary(op, b, a) : tensor_binary(op, a, b);
+}
+
+static struct tensor *import_variadic(struct onnx_node *node) {
+    struct tensor *result = node->inputs[0];
+    for (int i = 1; i < node->input_count; i++)
+        result = tensor_binary((enum ir_op)node->variant, result, node->inputs[i]);
+    return result;
+}
+
+static struct tensor *import_mean(struct onnx_node *node) {
+    return tensor_with(OP_DIV, import_variadic(node), node->input_count);
+}
+
+static struct tensor *import_pow(struct onnx_node *node) {
+    return tensor_pow(node->inputs[0], second_operand(node));
+}
+
+static struct tensor *import_mod(struct onnx_node *node) {
+    return onnx_integer(node, "fmod", 0) ? tensor_binary(OP_REM, node->inputs[0], node->inputs[1])
+                                         : tensor_floor_mod(node->inputs[0], node->inputs[1]);
+}
+
+static struct tensor *import_bit_shift(struct onnx_node *node) {
+    return tensor_binary(onnx_choice(node, "direction", "LEFT|RIGHT") ? OP_SHR : OP_SHL, node->inputs[0],
+                         node->inputs[1]);
+}
+
+static struct tensor *import_where(struct onnx_node *node) {
+    return tensor_where(node->inputs[0], node->inputs[1], node->inputs[2]);
+}
+
+static struct tensor *import_cast(struct onnx_node *node) {
+    return tensor_cast(node->inputs[0], onnx_dtype(node->builder, onnx_required_integer(node, "to"), "its result"));
+}
+
+static struct tensor *import_cast_like(struct onnx_node *node) {
+    return tensor_cast(node->inputs[0], node->inputs[1]->dtype);
+}
+
+static struct tensor *import_bit_cast(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0];
+    enum dtype to = onnx_dtype(node->builder, onnx_required_integer(node, "to"), "its result");
+    if (dtype_size(to) != dtype_size(x->dtype))
+        tensor_fail(node->builder, "%s and %s differ in size", dtype_name(x->dtype), dtype_name(to));
+    if (!dtype_is_float(to) && !dtype_is_float(x->dtype))
+        return tensor_cast(x, to);
+    return tensor_emit(node->builder, to, x->shape, (struct ir_node){OP_BITCAST, IR_OPERANDS(x->node)});
+}
+
+static struct tensor *import_identity(struct onnx_node *node) {
+    return node->inputs[0];
+}
+
+static struct tensor *import_dropout(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0];
+    if (node->inputs[2] && tensor_to_integer(node->inputs[2], "its training mode") &&
+        (!node->inputs[1] || tensor_to_real(node->inputs[1], "its ratio") != 0))
+        tensor_fail(node->builder, "training mode is not supported; export the model in evaluation mode");
+    node->outputs[1] = tensor_cast(tensor_number(x, 1), node->opset < 10 ? x->dtype : DTYPE_BOOL);
+    return x;
+}
+
+static struct tensor *import_clip(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0];
+    if (node->opset < 11) {
+        tensor_require_float(x);
+        double largest = dtype_largest(DTYPE_F32);
+        return tensor_clamp(x, onnx_real(node, "min", -largest), onnx_real(node, "max", largest));
+    }
+    for (int i = 1; i <= 2; i++)
+        if (node->inputs[i])
+            x = tensor_binary(i == 1 ? OP_MAX : OP_MIN, x,
+                              tensor_reshape(node->inputs[i], index_list_empty(x->builder->pool)));
+    return x;
+}
+
+static struct tensor *import_reciprocal(struct onnx_node *node) {
+    tensor_require_float(node->inputs[0]);
+    return tensor_div(tensor_number(node->inputs[0], 1), node->inputs[0]);
+}
+
+static struct tensor *exceeds(struct tensor *x, double limit) {
+    return tensor_binary(OP_LT, tensor_number(x, limit), x);
+}
+
+static struct tensor *import_sign(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0];
+    return tensor_where(exceeds(x, 0), tensor_number(x, 1),
+                        tensor_where(tensor_with(OP_LT, x, 0), tensor_number(x, -1), x));
+}
+
+static struct tensor *import_is_nan(struct onnx_node *node) {
+    return tensor_binary(OP_NE, node->inputs[0], node->inputs[0]);
+}
+
+static struct tensor *import_is_inf(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0];
+    tensor_require_float(x);
+    bool negative = onnx_integer(node, "detect_negative", 1), positive = onnx_integer(node, "detect_positive", 1);
+    return tensor_with(OP_EQ, negative && positive ? tensor_unary(OP_ABS, x) : x,
+                       positive   ? INFINITY
+                       : negative ? -INFINITY
+                                  : NAN);
+}
+
+static struct tensor *import_relu(struct onnx_node *node) {
+    return tensor_with(OP_MAX, node->inputs[0], 0);
+}
+
+static struct tensor *import_prelu(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0], *slope = node->inputs[1];
+    // Opset 6 gives one slope for each channel.
+    slope = node->opset < 7 && slope->rank == 1 && x->rank > 1 ? tensor_broadcast_at(slope, x->shape, 1)
+                                                               : tensor_broadcast(slope, x->shape);
+    return tensor_where(tensor_with(OP_LT, x, 0), tensor_mul(x, slope), x);
+}
+
+static struct tensor *import_sigmoid(struct onnx_node *node) {
+    return tensor_sigmoid(node->inputs[0]);
+}
+
+static struct tensor *import_gelu(struct onnx_node *node) {
+    return tensor_gelu(node->inputs[0], onnx_choice(node, "approximate", "none|tanh"));
+}
+
+enum activation {
+    CELU,
+    ELU,
+    HARD_SIGMOID,
+    HARD_SWISH,
+    LEAKY_RELU,
+    MISH,
+    SELU,
+    SOFTPLUS,
+    SOFTSIGN,
+    SWISH,
+    THRESHOLDED_RELU
+};
+
+static struct tensor *exponential_unit(struct tensor *x, struct tensor *argument, double alpha) {
+    return tensor_where(tensor_with(OP_LT, x, 0), tensor_with(OP_MUL, tensor_unary(OP_EXPM1, argument), alpha), x);
+}
+
+static struct tensor *hard_sigmoid(struct tensor *x, double alpha, double beta) {
+    return tensor_clamp(tensor_with(OP_ADD, tensor_with(OP_MUL, x, alpha), beta), 0, 1);
+}
+
+static struct tensor *activate(struct onnx_node *node, struct tensor *x) {
+    double alpha = onnx_real(node, "alpha", 1);
+    switch ((enum activation)node->variant) {
+    case CELU: return exponential_unit(x, tensor_with(OP_DIV, x, alpha), alpha);
+    case ELU: return exponential_unit(x, x, alpha);
+    case HARD_SIGMOID: return hard_sigmoid(x, onnx_real(node, "alpha", 0.2), onnx_real(node, "beta", 0.5));
+    case HARD_SWISH: return tensor_mul(x, hard_sigmoid(x, 1.0 / 6, 0.5));
+    case LEAKY_RELU:
+        return tensor_where(tensor_with(OP_LT, x, 0), tensor_with(OP_MUL, x, onnx_real(node, "alpha", 0.01F)), x);
+    case MISH: return tensor_mul(x, tensor_unary(OP_TANH, tensor_softplus(x)));
+    case SELU:
+        return tensor_with(OP_MUL, exponential_unit(x, x, onnx_real(node, "alpha", 1.6732632F)),
+                           onnx_real(node, "gamma", 1.050701F));
+    case SOFTPLUS: return tensor_softplus(x);
+    case SOFTSIGN: return tensor_div(x, tensor_with(OP_ADD, tensor_unary(OP_ABS, x), 1));
+    case SWISH: return tensor_mul(x, tensor_sigmoid(tensor_with(OP_MUL, x, alpha)));
+    default: return tensor_where(exceeds(x, alpha), x, tensor_number(x, 0));
+    }
+}
+
+// In f32 at least, so that the attributes are not rounded to 16 bits.
+static struct tensor *import_activation(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0];
+    tensor_require_float(x);
+    return tensor_cast(activate(node, tensor_widen(x)), x->dtype);
+}
+
+static struct tensor *import_shrink(struct onnx_node *node) {
+    enum dtype dtype = node->inputs[0]->dtype;
+    struct tensor *x = dtype_is_float(dtype) ? tensor_widen(node->inputs[0]) : tensor_cast(node->inputs[0], DTYPE_F64);
+    double bias = onnx_real(node, "bias", 0), limit = onnx_real(node, "lambd", 0.5);
+    struct tensor *upper = tensor_where(exceeds(x, limit), tensor_with(OP_SUB, x, bias), tensor_number(x, 0));
+    return tensor_cast(tensor_where(tensor_with(OP_LT, x, -limit), tensor_with(OP_ADD, x, bias), upper), dtype);
+}
+
+// A scale or zero point for the whole tensor, for each position on an axis, or for each block along it.
+static struct tensor *quantization_parameter(struct onnx_node *node, struct tensor *parameter, enum dtype dtype) {
+    struct tensor *x = node->inputs[0];
+    int64_t block = onnx_integer(node, "block_size", 0);
+    parameter = tensor_cast(parameter, dtype);
+    if (index_is(index_list_product(parameter->shape), 1))
+        return tensor_reshape(parameter, index_list_empty(node->builder->pool));
+    int axis = onnx_axis(node, 1, x->rank);
+    if (block <= 0) {
+        tensor_require_rank(parameter, 1, 1, "a scale or zero point");
+        return tensor_broadcast_at(parameter, x->shape, axis);
+    }
+    parameter =
+        tensor_broadcast(parameter, index_list_replace(x->shape, axis, index_ceil_div_by(x->sizes[axis], block)));
+    const struct index_list *at = index_identity(x->shape);
+    return tensor_view(parameter, x->shape, index_list_replace(at, axis, index_div_by(at->items[axis], block)));
+}
+
+static enum dtype output_dtype(struct onnx_node *node, enum dtype otherwise) {
+    int64_t number = onnx_integer(node, "output_dtype", 0);
+    return number ? onnx_dtype(node->builder, number, "its result") : otherwise;
+}
+
+static struct tensor *import_dequantize(struct onnx_node *node) {
+    struct tensor *x = tensor_cast(node->inputs[0], DTYPE_F32);
+    if (node->inputs[2])
+        x = tensor_sub(x, quantization_parameter(node, node->inputs[2], DTYPE_F32));
+    x = tensor_mul(x, quantization_parameter(node, node->inputs[1], DTYPE_F32));
+    return tensor_cast(x, output_dtype(node, node->inputs[1]->dtype));
+}
+
+static struct tensor *import_quantize(struct onnx_node *node) {
+    enum dtype to = output_dtype(node, node->inputs[2] ? node->inputs[2]->dtype : DTYPE_U8);
+    if (!dtype_is_integer(to) || dtype_size(to) > 2)
+        tensor_fail(node->builder, "it cannot quantize to %s", dtype_name(to));
+    int64_t given = onnx_integer(node, "precision", 0);
+    enum dtype precision = given ? onnx_dtype(node->builder, given, "its division") : node->inputs[1]->dtype;
+    precision = dtype_is_float(precision) ? precision : DTYPE_F32;
+    struct tensor *x = tensor_widen(tensor_cast(node->inputs[0], precision));
+    x = tensor_div(x, tensor_widen(quantization_parameter(node, node->inputs[1], precision)));
+    x = tensor_unary(OP_ROUND, tensor_cast(tensor_cast(x, precision), DTYPE_F32));
+    if (node->inputs[2])
+        x = tensor_add(x, quantization_parameter(node, node->inputs[2], DTYPE_F32));
+    double values = 1 << 8 * dtype_size(to), low = dtype_is_signed_integer(to) ? -values / 2 : 0;
+    return tensor_cast(tensor_clamp(x, low, low + values - 1), to);
+}
+
+const struct onnx_operator onnx_pointwise_operators[] = {
+    {"Abs", 1, 1, import_unary, OP_ABS},
+    {"Acos", 1, 1, import_unary, OP_ACOS},
+    {"Acosh", 1, 1, import_unary, OP_ACOSH},
+    {"Add", 2, 2, import_binary, OP_ADD},
+    {"And", 2, 2, import_binary, OP_AND},
+    {"Asin", 1, 1, import_unary, OP_ASIN},
+    {"Asinh", 1, 1, import_unary, OP_ASINH},
+    {"Atan", 1, 1, import_unary, OP_ATAN},
+    {"Atanh", 1, 1, import_unary, OP_ATANH},
+    {"BitCast", 1, 1, import_bit_cast},
+    {"BitShift", 2, 2, import_bit_shift},
+    {"BitwiseAnd", 2, 2, import_binary, OP_AND},
+    {"BitwiseNot", 1, 1, import_unary, OP_NOT},
+    {"BitwiseOr", 2, 2, import_binary, OP_OR},
+    {"BitwiseXor", 2, 2, import_binary, OP_XOR},
+    {"Cast", 1, 1, import_cast},
+    {"CastLike", 2, 2, import_cast_like},
+    {"Ceil", 1, 1, import_rounding, OP_CEIL},
+    {"Celu", 1, 1, import_activation, CELU},
+    {"Clip", 1, 3, import_clip},
+    {"Cos", 1, 1, import_unary, OP_COS},
+    {"Cosh", 1, 1, import_unary, OP_COSH},
+    {"DequantizeLinear", 2, 3, import_dequantize},
+    {"Div", 2, 2, import_binary, OP_DIV},
+    {"Dropout", 1, 3, import_dropout, 0, "Not in training mode."},
+    {"Elu", 1, 1, import_activation, ELU},
+    {"Equal", 2, 2, import_binary, OP_EQ},
+    {"Erf", 1, 1, import_erf},
+    {"Exp", 1, 1, import_unary, OP_EXP},
+    {"Floor", 1, 1, import_rounding, OP_FLOOR},
+    {"Gelu", 1, 1, import_gelu},
+    {"Greater", 2, 2, import_binary, OP_LT | SWAPPED},
+    {"GreaterOrEqual", 2, 2, import_binary, OP_LE | SWAPPED},
+    {"HardSigmoid", 1, 1, import_activation, HARD_SIGMOID},
+    {"HardSwish", 1, 1, import_activation, HARD_SWISH},
+    {"Identity", 1, 1, import_identity},
+    {"IsInf", 1, 1, import_is_inf},
+    {"IsNaN", 1, 1, import_is_nan},
+    {"LeakyRelu", 1, 1, import_activation, LEAKY_RELU},
+    {"Less", 2, 2, import_binary, OP_LT},
+    {"LessOrEqual", 2, 2, import_binary, OP_LE},
+    {"Log", 1, 1, import_unary, OP_LOG},
+    {"Max", 1, ONNX_ANY_COUNT, import_variadic, OP_MAX},
+    {"Mean", 1, ONNX_ANY_COUNT, import_mean, OP_ADD},
+    {"Min", 1, ONNX_ANY_COUNT, import_variadic, OP_MIN},
+    {"Mish", 1, 1, import_activation, MISH},
+    {"Mod", 2, 2, import_mod},
+    {"Mul", 2, 2, import_binary, OP_MUL},
+    {"Neg", 1, 1, import_unary, OP_NEG},
+    {"Not", 1, 1, import_unary, OP_NOT},
+    {"Or", 2, 2, import_binary, OP_OR},
+    {"Pow", 2, 2, import_pow},
+    {"PRelu", 2, 2, import_prelu},
+    {"QuantizeLinear", 2, 3, import_quantize, 0, "To integers of 8 or 16 bits."},
+    {"Reciprocal", 1, 1, import_reciprocal},
+    {"Relu", 1, 1, import_relu},
+    {"Round", 1, 1, import_rounding, OP_ROUND},
+    {"Selu", 1, 1, import_activation, SELU},
+    {"Shrink", 1, 1, import_shrink},
+    {"Sigmoid", 1, 1, import_sigmoid},
+    {"Sign", 1, 1, import_sign},
+    {"Sin", 1, 1, import_unary, OP_SIN},
+    {"Sinh", 1, 1, import_unary, OP_SINH},
+    {"Softplus", 1, 1, import_activation, SOFTPLUS},
+    {"Softsign", 1, 1, import_activation, SOFTSIGN},
+    {"Sqrt", 1, 1, import_unary, OP_SQRT},
+    {"Sub", 2, 2, import_binary, OP_SUB},
+    {"Sum", 1, ONNX_ANY_COUNT, import_variadic, OP_ADD},
+    {"Swish", 1, 1, import_activation, SWISH},
+    {"Tan", 1, 1, import_unary, OP_TAN},
+    {"Tanh", 1, 1, import_unary, OP_TANH},
+    {"ThresholdedRelu", 1, 1, import_activation, THRESHOLDED_RELU},
+    {"Where", 3, 3, import_where},
+    {"Xor", 2, 2, import_binary, OP_XOR},
+    {0},
+};

@@ -1,0 +1,202 @@
+// Convolution, pooling and resampling.
+#include "frontend/onnx/importer.h"
+
+#include <math.h>
+
+// The attribute's numbers, or `otherwise` for each.
+static const int64_t *per_axis(struct onnx_node *node, const char *name, int count, int64_t otherwise) {
+    const Onnx__AttributeProto *given = ONNX_ATTRIBUTE(node, name, INTS);
+    if (given && given->n_ints && given->n_ints != (size_t)count)
+        tensor_fail(node->builder, "the attribute %s must have %d elements, not %zu", name, count, given->n_ints);
+    int64_t *numbers = ARENA_ARRAY(node->builder->arena, int64_t, count);
+    for (int i = 0; i < count; i++)
+        numbers[i] = given && given->n_ints ? given->ints[i] : otherwise;
+    return numbers;
+}
+
+static struct window read_window(struct onnx_node *node) {
+    enum { VALID = 3 };
+    tensor_require_rank(node->inputs[0], 3, WINDOW_MAX_RANK + 2, "the image");
+    int rank = node->inputs[0]->rank - 2, padding = onnx_choice(node, "auto_pad", "NOTSET|SAME_UPPER|SAME_LOWER|VALID");
+    const int64_t *sizes = per_axis(node, "kernel_shape", rank, 0), *strides = per_axis(node, "strides", rank, 1);
+    const int64_t *dilations = per_axis(node, "dilations", rank, 1), *pads = per_axis(node, "pads", 2 * rank, 0);
+    const int64_t *extra = per_axis(node, "output_padding", rank, 0);
+    struct window window = {padding == VALID ? PADDING_GIVEN : (enum window_padding)padding,
+                            onnx_integer(node, "ceil_mode", 0) != 0};
+    for (int i = 0; i < rank; i++)
+        window.axes[i] = (struct window_axis){
+            sizes[i], strides[i], dilations[i], padding ? 0 : pads[i], padding ? 0 : pads[rank + i], extra[i]};
+    return window;
+}
+
+static struct tensor *import_conv(struct onnx_node *node) {
+    return tensor_convolve(node->inputs[0], node->inputs[1], node->inputs[2], read_window(node),
+                           onnx_integer(node, "group", 1));
+}
+
+static struct tensor *import_conv_transpose(struct onnx_node *node) {
+    struct window window = read_window(node);
+    int rank = node->inputs[0]->rank - 2;
+    // Some exporters include the batch and the channels.
+    const struct index_list *given = onnx_list(node, "output_shape", -1);
+    int skipped = given && given->count == rank + 2 ? 2 : 0;
+    const int64_t *sizes = per_axis(node, "output_shape", rank + skipped, 0);
+    for (int i = 0; i < rank; i++)
+        window.axes[i].output_size = sizes[skipped + i];
+    return tensor_convolve_transposed(node->inputs[0], node->inputs[1], node->inputs[2], window,
+                                      onnx_integer(node, "group", 1));
+}
+
+// Renumbers row-major positions in `x` so that its spatial axes count column-major.
+static struct tensor *column_major(const struct tensor *x, struct tensor *positions) {
+    struct tensor_builder *builder = x->builder;
+    const struct index_list *spatial = index_list_slice(x->shape, 2, x->rank - 2);
+    struct tensor *within = tensor_number(positions, 0);
+    for (int i = spatial->count; i-- > 0;) {
+        struct tensor *size = tensor_of_size(builder, DTYPE_I64, spatial->items[i]);
+        within = tensor_add(tensor_mul(within, size), tensor_binary(OP_REM, positions, size));
+        positions = tensor_div(positions, size);
+    }
+    return tensor_add(tensor_mul(positions, tensor_of_size(builder, DTYPE_I64, index_list_product(spatial))), within);
+}
+
+static struct tensor *import_max_pool(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0];
+    struct window window = read_window(node);
+    if (onnx_wants_output(node, 1)) {
+        struct tensor *positions =
+            tensor_formula(node->builder, DTYPE_I64, x->shape, index_flatten(index_identity(x->shape), x->shape));
+        positions = tensor_max_pool_positions(x, positions, &window);
+        node->outputs[1] = onnx_integer(node, "storage_order", 0) ? column_major(x, positions) : positions;
+    }
+    return tensor_pool(OP_MAX, x, &window);
+}
+
+static struct tensor *import_average_pool(struct onnx_node *node) {
+    struct window window = read_window(node);
+    return tensor_average_pool(node->inputs[0], &window, onnx_integer(node, "count_include_pad", 0));
+}
+
+static struct tensor *import_lp_pool(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0];
+    tensor_require_float(x);
+    tensor_require_rank(x, 3, INDEX_MAX_RANK, "the image");
+    double p = (double)onnx_integer(node, "p", 2);
+    struct tensor *sizes = tensor_unary(OP_ABS, tensor_widen(x)), *sum = tensor_pow(sizes, tensor_number(sizes, p));
+    if (node->variant) {
+        sum = tensor_reduce(OP_ADD, sum, tensor_axes_from(x, 2));
+    } else {
+        struct window window = read_window(node);
+        sum = tensor_pool(OP_ADD, sum, &window);
+    }
+    return tensor_cast(tensor_pow(sum, tensor_number(sum, 1 / p)), x->dtype);
+}
+
+// Exporters write an omitted input of Resize as an empty tensor.
+static struct tensor *unless_empty(struct tensor *x) {
+    return x && !index_is(index_list_product(x->shape), 0) ? x : NULL;
+}
+
+static const double *read_reals(struct tensor *x, int count, const char *what) {
+    int found = 0;
+    const double *numbers = tensor_to_reals(x, what, &found);
+    if (found != count)
+        tensor_fail(x->builder, "%s must have %d elements, not %d", what, count, found);
+    return numbers;
+}
+
+static void set_scales(struct resize *resize, struct tensor *scales, const int *axes, int count) {
+    const double *numbers = read_reals(scales, count, "its input `scales`");
+    for (int i = 0; i < count; i++) {
+        if (!(numbers[i] > 0) || isinf(numbers[i]))
+            tensor_fail(scales->builder, "a scale must be positive, not %g", numbers[i]);
+        resize->axes[axes[i]].scale = numbers[i];
+    }
+}
+
+static void set_sizes(struct onnx_node *node, struct resize *resize, const int *axes, int count) {
+    enum { STRETCH, NOT_LARGER };
+    const struct index *const *from = node->inputs[0]->sizes;
+    const struct index_list *sizes = onnx_required_list(node, "sizes", 3);
+    if (sizes->count != count)
+        tensor_fail(node->builder, "`sizes` must have %d elements, not %d", count, sizes->count);
+    tensor_coordinates(node->builder, sizes);
+    int policy = onnx_choice(node, "keep_aspect_ratio_policy", "stretch|not_larger|not_smaller");
+    double scale = NAN;
+    for (int i = 0; i < count; i++) {
+        resize->axes[axes[i]].size = sizes->items[i];
+        if (policy != STRETCH)
+            scale = (policy == NOT_LARGER ? fmin : fmax)(scale, (double)onnx_fixed(node, sizes->items[i], "sizes") /
+                                                                    (double)onnx_fixed(node, from[axes[i]], "X"));
+    }
+    for (int i = 0; policy != STRETCH && i < count; i++) {
+        union scalar size = {.real = round(scale * (double)from[axes[i]]->constant)};
+        resize->axes[axes[i]].size = index_constant(sizes->pool, scalar_convert(size, DTYPE_F64, DTYPE_I64).integer);
+        resize->axes[axes[i]].scale = scale;
+    }
+}
+
+// Upsample, and Resize before opset 11.
+static struct tensor *import_upsample(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0], *scales = node->inputs[1];
+    const Onnx__AttributeProto *given = ONNX_ATTRIBUTE(node, "scales", FLOATS);
+    if (given)
+        scales = tensor_of_data(node->builder, DTYPE_F32,
+                                index_list_of_numbers(node->builder->pool, 1, (int64_t[]){(int64_t)given->n_floats}),
+                                given->floats, NULL, 0);
+    if (!scales)
+        scales = tensor_of_data(node->builder, DTYPE_F64, index_list_of_numbers(node->builder->pool, 1, (int64_t[]){4}),
+                                (double[]){1, 1, onnx_real(node, "height_scale", 0), onnx_real(node, "width_scale", 0)},
+                                NULL, 0);
+    struct resize resize = {onnx_choice(node, "mode", "nearest|linear|bilinear") ? RESIZE_LINEAR : RESIZE_NEAREST,
+                            ROUND_BY_DIRECTION, GRID_ASYMMETRIC};
+    int count = x->rank;
+    const int *axes = onnx_axes(node, -1, x->rank, &count);
+    set_scales(&resize, scales, axes, count);
+    return tensor_resize(x, &resize);
+}
+
+static struct tensor *import_resize(struct onnx_node *node) {
+    if (node->opset < 11)
+        return import_upsample(node);
+    struct tensor *x = node->inputs[0], *region = unless_empty(node->inputs[1]),
+                  *scales = unless_empty(node->inputs[2]);
+    struct resize resize = {
+        (enum resize_filter)onnx_choice(node, "mode", "nearest|linear|cubic"),
+        (enum resize_rounding)onnx_choice(node, "nearest_mode", "round_prefer_floor|round_prefer_ceil|floor|ceil"),
+        (enum resize_grid)onnx_choice(node, "coordinate_transformation_mode",
+                                      "half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|"
+                                      "tf_half_pixel_for_nn|tf_crop_and_resize"),
+        onnx_real(node, "cubic_coeff_a", -0.75),
+        onnx_real(node, "extrapolation_value", 0),
+        onnx_integer(node, "exclude_outside", 0) != 0,
+        onnx_integer(node, "antialias", 0) != 0,
+    };
+    int count = x->rank;
+    const int *axes = onnx_axes(node, -1, x->rank, &count);
+    if (!scales == !unless_empty(node->inputs[3]))
+        tensor_fail(node->builder, "it needs either `scales` or `sizes`");
+    if (scales)
+        set_scales(&resize, scales, axes, count);
+    else
+        set_sizes(node, &resize, axes, count);
+    const double *ends = region && resize.grid == GRID_CROP ? read_reals(region, 2 * count, "its input `roi`") : NULL;
+    for (int i = 0; i < count; i++) {
+        resize.axes[axes[i]].crop_start = ends ? ends[i] : 0;
+        resize.axes[axes[i]].crop_end = ends ? ends[count + i] : 1;
+    }
+    return tensor_resize(x, &resize);
+}
+
+const struct onnx_operator onnx_window_operators[] = {
+    {"AveragePool", 1, 1, import_average_pool},
+    {"Conv", 2, 3, import_conv},
+    {"ConvTranspose", 2, 3, import_conv_transpose},
+    {"GlobalLpPool", 1, 1, import_lp_pool, true},
+    {"LpPool", 1, 1, import_lp_pool, false},
+    {"MaxPool", 1, 1, import_max_pool},
+    {"Resize", 1, 4, import_resize, 0,
+     "Linear and cubic modes need floating point. `roi` must be known at compile time."},
+    {"Upsample", 1, 2, import_upsample},
+    {0},
+};

@@ -1,0 +1,262 @@
+// The NumPy-like tensor builder that importers share. It checks types and shapes, makes broadcasts explicit, and tracks
+// small tensors element by element, so that shape arithmetic leaves no trace in the graph.
+//
+// A function that is given something invalid does not return: it records a message and jumps to `on_failure`. Arenas
+// own all memory, so importers need no check after any call.
+#ifndef STAIR_FRONTEND_TENSOR_TENSOR_H
+#define STAIR_FRONTEND_TENSOR_TENSOR_H
+
+#include "ir/builder.h"
+#include "support/error.h"
+
+struct tensor_element;
+
+// Immutable, and one for each node.
+struct tensor {
+    struct tensor_builder *builder;
+    struct ir_node *node;
+    enum dtype dtype;
+    int rank;
+    const struct index_list *shape;
+    const struct index *const *sizes;      // The items of `shape`.
+    const struct tensor_element *elements; // NULL unless the tensor is small and known.
+};
+
+typedef VECTOR(struct tensor *) tensors;
+
+// Bit N stands for axis N.
+typedef uint32_t axis_set;
+
+struct tensor_builder {
+    struct ir_builder ir;
+    struct index_pool *pool;
+    struct arena *arena; // Released with the draft module that `ir` builds.
+    struct error *error;
+    jmp_buf on_failure;
+    tensors by_id, steps;
+    struct map required;
+    // Two failures ask for another attempt: a symbol turned out to equal an expression of the others, or the values of
+    // some inputs were needed.
+    struct index_binding equation;
+    ir_nodes needed_inputs;
+};
+
+// builder.c
+
+_Noreturn void tensor_fail(struct tensor_builder *builder, const char *format, ...) PRINTF_LIKE(2, 3);
+// For messages: a name in quotes, shortened and with control characters escaped; a size; a shape.
+const char *tensor_quote(struct tensor_builder *builder, const char *name);
+const char *tensor_size_text(struct tensor_builder *builder, const struct index *size);
+const char *tensor_shape_text(struct tensor_builder *builder, const struct index_list *shape);
+// Names the model's node that the following calls stand for.
+void tensor_locate(struct tensor_builder *builder, const char *location);
+// Has `guard` checked now if possible, else before each run. `claim` says what must hold.
+void tensor_require(struct tensor_builder *builder, const struct index *guard, const char *claim);
+// The same for two sizes; returns the simpler. `what` names them, in the plural.
+const struct index *tensor_require_equal(struct tensor_builder *builder, const struct index *a, const struct index *b,
+                                         const char *what);
+void tensor_require_rank(const struct tensor *x, int fewest, int most, const char *what);
+// Turns an axis in [-rank, rank) into one in [0, rank).
+int tensor_axis(struct tensor_builder *builder, int64_t axis, int rank);
+// [d0, d1, ...] over a shape, which is first checked against the limits.
+const struct index_list *tensor_coordinates(struct tensor_builder *builder, const struct index_list *shape);
+struct tensor *tensor_emit(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape,
+                           struct ir_node node);
+struct tensor *tensor_input(struct tensor_builder *builder, const char *name, enum dtype dtype,
+                            const struct index_list *shape);
+void tensor_output(struct tensor *x, const char *name);
+// Marks the result of one of the model's nodes. The finished module computes them in the order of these calls.
+void tensor_step(struct tensor *x);
+// Copies what the outputs need to a new module, in an order that does not depend on how C orders arguments.
+struct ir_module *tensor_finish(struct tensor_builder *builder);
+
+// constants.c
+
+struct tensor *tensor_splat(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape,
+                            union scalar value);
+// A number with the type and shape of `like`.
+struct tensor *tensor_number(const struct tensor *like, double value);
+// Each element is `value` at its coordinates.
+struct tensor *tensor_formula(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape,
+                              const struct index *value);
+// A scalar that holds a size.
+struct tensor *tensor_of_size(struct tensor_builder *builder, enum dtype dtype, const struct index *size);
+// Each element is its coordinate on `axis`.
+struct tensor *tensor_iota(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape, int axis);
+// Whether `guard` is not negative at each element's coordinates.
+struct tensor *tensor_holds(struct tensor_builder *builder, const struct index_list *shape, const struct index *guard);
+// A vector of i64.
+struct tensor *tensor_of_list(struct tensor_builder *builder, const struct index_list *list);
+// Dense elements. If they also lie at `offset` in `file` (else NULL) and are large, they stay there.
+struct tensor *tensor_of_data(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape,
+                              const void *bytes, const char *file, int64_t offset);
+// The bytes of a dense tensor of constant shape, which is first checked against the limits.
+int64_t tensor_dense_bytes(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape);
+
+// values.c: values that are needed at compile time. `what` names the tensor, for the message when they are unknown.
+
+// The elements of an integer tensor, which may be symbolic.
+const struct index_list *tensor_to_list(struct tensor *x, const char *what);
+const struct index *tensor_to_index(struct tensor *x, const char *what);
+// Constant elements; *count receives how many.
+const int64_t *tensor_to_integers(struct tensor *x, const char *what, int *count);
+const double *tensor_to_reals(struct tensor *x, const char *what, int *count);
+int64_t tensor_to_integer(struct tensor *x, const char *what);
+double tensor_to_real(struct tensor *x, const char *what);
+
+// pointwise.c: operands broadcast, and must have one type.
+
+struct tensor *tensor_unary(enum ir_op op, struct tensor *x);
+struct tensor *tensor_binary(enum ir_op op, struct tensor *a, struct tensor *b);
+struct tensor *tensor_add(struct tensor *a, struct tensor *b);
+struct tensor *tensor_sub(struct tensor *a, struct tensor *b);
+struct tensor *tensor_mul(struct tensor *a, struct tensor *b);
+struct tensor *tensor_div(struct tensor *a, struct tensor *b);
+// `x` op a number.
+struct tensor *tensor_with(enum ir_op op, struct tensor *x, double number);
+struct tensor *tensor_where(struct tensor *condition, struct tensor *a, struct tensor *b);
+struct tensor *tensor_cast(struct tensor *x, enum dtype dtype);
+// f16 and bf16 become f32; other types stay.
+struct tensor *tensor_widen(struct tensor *x);
+void tensor_require_float(const struct tensor *x);
+void tensor_require_same_type(const struct tensor *a, const struct tensor *b);
+struct tensor *tensor_clamp(struct tensor *x, double low, double high);
+// The exponent may have any type. The result has the base's.
+struct tensor *tensor_pow(struct tensor *base, struct tensor *exponent);
+// The remainder that has the divisor's sign.
+struct tensor *tensor_floor_mod(struct tensor *a, struct tensor *b);
+struct tensor *tensor_sigmoid(struct tensor *x);
+struct tensor *tensor_softplus(struct tensor *x);
+struct tensor *tensor_gelu(struct tensor *x, bool by_tanh);
+
+// views.c
+
+// result[d] = x[coordinates(d)]
+struct tensor *tensor_view(struct tensor *x, const struct index_list *shape, const struct index_list *coordinates);
+// The same with `fill` wherever the coordinates fall outside `x` or `guards` (which may be NULL) fail.
+struct tensor *tensor_padded_view(struct tensor *x, const struct index_list *shape,
+                                  const struct index_list *coordinates, const struct index_list *guards,
+                                  union scalar fill);
+// The shape that two shapes broadcast to. Sizes that may differ at run time must be equal there.
+const struct index_list *tensor_broadcast_shape(struct tensor_builder *builder, const struct index_list *a,
+                                                const struct index_list *b);
+struct tensor *tensor_broadcast(struct tensor *x, const struct index_list *shape);
+// Broadcasts `x` to `shape` with its first axis at `axis`.
+struct tensor *tensor_broadcast_at(struct tensor *x, const struct index_list *shape, int axis);
+// One size may be the constant -1, and is then inferred.
+struct tensor *tensor_reshape(struct tensor *x, const struct index_list *shape);
+// Replaces `count` axes, from `first`, by `sizes`.
+struct tensor *tensor_regroup(struct tensor *x, int first, int count, const struct index_list *sizes);
+// Splits an axis into `outer` parts, or merges `count` axes.
+struct tensor *tensor_split_axis(struct tensor *x, int axis, const struct index *outer);
+struct tensor *tensor_merge_axes(struct tensor *x, int first, int count);
+// Axis i of the result is axis order[i] of `x`.
+struct tensor *tensor_permute(struct tensor *x, const int *order);
+struct tensor *tensor_move_axis(struct tensor *x, int from, int to);
+// `axes` counts in the result.
+struct tensor *tensor_unsqueeze(struct tensor *x, axis_set axes);
+struct tensor *tensor_squeeze(struct tensor *x, axis_set axes);
+// `size` elements from `start`, which are known to be in range.
+struct tensor *tensor_narrow(struct tensor *x, int axis, const struct index *start, const struct index *size);
+// Python's x[start:end:step].
+struct tensor *tensor_slice(struct tensor *x, int axis, const struct index *start, const struct index *end,
+                            int64_t step);
+struct tensor *tensor_tile(struct tensor *x, const struct index_list *repeats);
+struct tensor *tensor_concat(int count, struct tensor *const *parts, int axis);
+enum pad_mode { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP };
+// Negative amounts crop. `value` is a scalar, or NULL for zero.
+struct tensor *tensor_pad(struct tensor *x, const struct index_list *before, const struct index_list *after,
+                          enum pad_mode mode, struct tensor *value);
+
+// gather.c: negative indices count from the end.
+
+// NumPy's take and take_along_axis.
+struct tensor *tensor_take(struct tensor *x, struct tensor *indices, int axis);
+struct tensor *tensor_take_along(struct tensor *x, struct tensor *indices, int axis);
+// The last axis of `indices` holds coordinates, for the axes of `x` that follow `batch` shared ones.
+struct tensor *tensor_take_points(struct tensor *x, struct tensor *indices, int batch);
+
+// reductions.c
+
+// The axes from `first` to the last.
+axis_set tensor_axes_from(const struct tensor *x, int first);
+// These keep the reduced axes, with size 1. `combine` is add, mul, min or max.
+struct tensor *tensor_reduce(enum ir_op combine, struct tensor *x, axis_set axes);
+struct tensor *tensor_mean(struct tensor *x, axis_set axes);
+struct tensor *tensor_log_sum_exp(struct tensor *x, axis_set axes);
+// The first or last position of the min or max.
+struct tensor *tensor_arg_extreme(enum ir_op combine, struct tensor *x, int axis, bool last);
+struct tensor *tensor_softmax(struct tensor *x, axis_set axes, bool logarithm);
+// All are f32 or f64. Without `centre` this is the root mean square norm, and `mean` is NULL.
+struct normalized {
+    struct tensor *value, *mean, *inverse_deviation;
+};
+struct normalized tensor_normalize(struct tensor *x, axis_set axes, double epsilon, bool centre);
+// x * scale + shift in the type of `x`, with the first axis of each at `axis` (-1 aligns the last). `shift` may be
+// NULL.
+struct tensor *tensor_affine(struct tensor *x, struct tensor *scale, struct tensor *shift, int axis);
+
+// products.c
+
+struct tensor *tensor_matmul(struct tensor *a, struct tensor *b);
+struct tensor *tensor_einsum(const char *equation, int count, struct tensor *const *operands);
+// [batch, M, K] x [batch, N, K], for operands whose shapes are known to agree.
+struct tensor *tensor_contract(struct tensor *a, struct tensor *b, int batch, int depth);
+
+// windows.c: images are [batch, channels, spatial axes...].
+
+enum { WINDOW_MAX_RANK = 6 };
+enum window_padding { PADDING_GIVEN, PADDING_SAME_UPPER, PADDING_SAME_LOWER };
+
+struct window {
+    enum window_padding padding;
+    bool ceil_mode;
+    struct window_axis {
+        int64_t size, stride, dilation, before, after;
+        // Transposed convolutions: the extra size at the end, and the output's size if it is given (else 0).
+        int64_t output_padding, output_size;
+    } axes[WINDOW_MAX_RANK];
+};
+
+// These take the window's sizes from the weights. `bias` may be NULL.
+struct tensor *tensor_convolve(struct tensor *x, struct tensor *weights, struct tensor *bias, struct window window,
+                               int64_t groups);
+struct tensor *tensor_convolve_transposed(struct tensor *x, struct tensor *weights, struct tensor *bias,
+                                          struct window window, int64_t groups);
+// The max or sum of each window.
+struct tensor *tensor_pool(enum ir_op combine, struct tensor *x, const struct window *window);
+struct tensor *tensor_average_pool(struct tensor *x, const struct window *window, bool count_padding);
+// For each window, what `positions` (i64, of the shape of `x`) holds at the first largest element.
+struct tensor *tensor_max_pool_positions(struct tensor *x, struct tensor *positions, const struct window *window);
+
+// resize.c
+
+enum resize_filter { RESIZE_NEAREST, RESIZE_LINEAR, RESIZE_CUBIC };
+// ROUND_BY_DIRECTION rounds down on an axis that grows, and up on one that shrinks.
+enum resize_rounding { ROUND_HALF_DOWN, ROUND_HALF_UP, ROUND_DOWN, ROUND_UP, ROUND_BY_DIRECTION };
+enum resize_grid {
+    GRID_HALF_PIXEL,
+    GRID_HALF_PIXEL_SYMMETRIC,
+    GRID_PYTORCH_HALF_PIXEL,
+    GRID_ALIGN_CORNERS,
+    GRID_ASYMMETRIC,
+    GRID_HALF_PIXEL_FOR_NEAREST,
+    GRID_CROP,
+};
+
+struct resize {
+    enum resize_filter filter;
+    enum resize_rounding rounding;
+    enum resize_grid grid;
+    double cubic_coefficient, outside_value;
+    bool exclude_outside, antialias;
+    // A NULL size follows from the scale, and a zero scale from the size. With neither, the axis stays.
+    struct resize_axis {
+        const struct index *size;
+        double scale, crop_start, crop_end;
+    } axes[INDEX_MAX_RANK];
+};
+
+struct tensor *tensor_resize(struct tensor *x, const struct resize *resize);
+
+#endif

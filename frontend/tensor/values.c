@@ -1,0 +1,129 @@
+// Gives the values that an operator needs at compile time: from the tracked elements, or else from the evaluator.
+#include "frontend/tensor/elements.h"
+#include "ir/evaluate.h"
+
+enum { MOST_VALUES = 1 << 16, MOST_EVALUATED_ELEMENTS = 1 << 26 };
+
+// The elements that evaluating a node reads or writes; infinite in effect for a symbolic shape.
+static double work_of(const struct ir_node *node) {
+    double work = (double)elements_count(node->type->shape);
+    if (node->op == OP_CONTRACT) {
+        const struct index_list *shape = node->operands[0]->type->shape;
+        int depth = (int)node->contract.depth;
+        work *= (double)elements_count(index_list_slice(shape, shape->count - depth, depth));
+    }
+    return work < 0 ? 1e30 : work;
+}
+
+static void check_is_computable(struct tensor *x, const char *what) {
+    struct tensor_builder *builder = x->builder;
+    struct map seen = {builder->arena};
+    ir_nodes stack = {0};
+    double work = 0;
+    VECTOR_PUSH(builder->arena, &stack, x->node);
+    while (stack.count) {
+        struct ir_node *node = stack.items[--stack.count];
+        if (map_get_pointer(&seen, node))
+            continue;
+        map_put_pointer(&seen, node, node);
+        work += work_of(node);
+        if (node->op == OP_INPUT)
+            VECTOR_PUSH(builder->arena, &builder->needed_inputs, node);
+        for (int i = 0; i < node->operand_count; i++)
+            VECTOR_PUSH(builder->arena, &stack, node->operands[i]);
+    }
+    if (builder->needed_inputs.count) {
+        const char *name = tensor_quote(builder, builder->needed_inputs.items[0]->name);
+        tensor_fail(builder,
+                    "%s must be known at compile time, but depends on the value of input %s; "
+                    "make that a constant with --bind %s=FILE",
+                    what, name, name);
+    }
+    if (work > MOST_EVALUATED_ELEMENTS)
+        tensor_fail(builder, "%s must be known at compile time, but depends on an open dimension or a huge tensor",
+                    what);
+}
+
+static const struct tensor_element *known_elements(struct tensor *x, const char *what, int *count) {
+    struct tensor_builder *builder = x->builder;
+    int64_t total = elements_count(x->shape);
+    if (total < 0 || total > MOST_VALUES)
+        tensor_fail(builder, "%s cannot have shape %s: the limit is %d elements, known at compile time", what,
+                    tensor_shape_text(builder, x->shape), MOST_VALUES);
+    *count = (int)total;
+    if (x->elements)
+        return x->elements;
+    check_is_computable(x, what);
+    char *bytes = ARENA_ARRAY(builder->arena, char, total *dtype_size(x->dtype));
+    if (!ir_evaluate(builder->ir.context, x->node, NULL, NULL, bytes, builder->error)) {
+        error_prefix(builder->error, "%s must be known at compile time: ", what);
+        longjmp(builder->on_failure, 1);
+    }
+    struct tensor_element *elements = ARENA_ARRAY(builder->arena, struct tensor_element, total);
+    for (int i = 0; i < total; i++)
+        elements[i].value = scalar_load(x->dtype, bytes + i * dtype_size(x->dtype));
+    x->elements = elements;
+    return elements;
+}
+
+static void require_integers(const struct tensor *x, const char *what) {
+    if (dtype_is_float(x->dtype))
+        tensor_fail(x->builder, "%s must be of an integer type, not %s", what, dtype_name(x->dtype));
+}
+
+static void require_one(const struct tensor *x, const char *what) {
+    if (elements_count(x->shape) != 1)
+        tensor_fail(x->builder, "%s must be one number, but has shape %s", what,
+                    tensor_shape_text(x->builder, x->shape));
+}
+
+static union scalar fixed_value(const struct tensor *x, struct tensor_element element, const char *what) {
+    if (element.index)
+        tensor_fail(x->builder, "%s must be known at compile time, but varies with %s; fix that with --dim NAME=N",
+                    what, tensor_size_text(x->builder, element.index));
+    return element.value;
+}
+
+const struct index_list *tensor_to_list(struct tensor *x, const char *what) {
+    require_integers(x, what);
+    int count = 0;
+    const struct tensor_element *elements = known_elements(x, what, &count);
+    const struct index **items = ARENA_ARRAY(x->builder->arena, const struct index *, count);
+    for (int i = 0; i < count; i++)
+        items[i] = elements[i].index ? elements[i].index : index_constant(x->builder->pool, elements[i].value.integer);
+    return index_list_of(x->builder->pool, count, items);
+}
+
+const struct index *tensor_to_index(struct tensor *x, const char *what) {
+    require_one(x, what);
+    return tensor_to_list(x, what)->items[0];
+}
+
+const int64_t *tensor_to_integers(struct tensor *x, const char *what, int *count) {
+    require_integers(x, what);
+    const struct tensor_element *elements = known_elements(x, what, count);
+    int64_t *numbers = ARENA_ARRAY(x->builder->arena, int64_t, *count);
+    for (int i = 0; i < *count; i++)
+        numbers[i] = fixed_value(x, elements[i], what).integer;
+    return numbers;
+}
+
+const double *tensor_to_reals(struct tensor *x, const char *what, int *count) {
+    const struct tensor_element *elements = known_elements(x, what, count);
+    double *numbers = ARENA_ARRAY(x->builder->arena, double, *count);
+    for (int i = 0; i < *count; i++)
+        numbers[i] = scalar_to_double(fixed_value(x, elements[i], what), x->dtype);
+    return numbers;
+}
+
+int64_t tensor_to_integer(struct tensor *x, const char *what) {
+    int count = 0;
+    require_one(x, what);
+    return tensor_to_integers(x, what, &count)[0];
+}
+
+double tensor_to_real(struct tensor *x, const char *what) {
+    int count = 0;
+    require_one(x, what);
+    return tensor_to_reals(x, what, &count)[0];
+}
