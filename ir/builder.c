@@ -104,6 +104,15 @@ struct ir_node *ir_parameter(struct ir_builder *builder, const struct ir_type *t
     return node;
 }
 
+struct ir_node *ir_kernel_parameter(struct ir_builder *builder, const struct ir_type *type) {
+    struct ir_region *current = builder->region;
+    while (builder->region->parent)
+        builder->region = builder->region->parent;
+    struct ir_node *parameter = ir_parameter(builder, type);
+    builder->region = current;
+    return parameter;
+}
+
 struct ir_region *ir_close_region(struct ir_builder *builder, int result_count, struct ir_node *const *results) {
     struct ir_region *region = builder->region;
     assert(region->parent);
@@ -179,4 +188,21 @@ const struct ir_type *ir_tuple_of(struct ir_builder *builder, int count, struct 
     for (int i = 0; i < count; i++)
         members[i] = values[i]->type;
     return ir_tuple_type(builder->context, count, members);
+}
+
+static struct ir_node *take_turn(struct ir_builder *builder, enum ir_op op, struct ir_node *ring,
+                                 const struct index *step, int ahead) {
+    const struct ir_type **members = ARENA_ARRAY(builder->arena, const struct ir_type *, ring->type->count);
+    for (int i = 0; i < ring->type->count; i++)
+        members[i] = ir_with_pending(builder->context, ring->type->members[i], op == OP_ACQUIRE);
+    const struct ir_type *type = ir_tuple_type(builder->context, ring->type->count, members);
+    return ir_emit(builder, (struct ir_node){op, .type = type, IR_OPERANDS(ring), .turn = {step, ahead}});
+}
+
+struct ir_node *ir_acquire(struct ir_builder *builder, struct ir_node *ring, const struct index *step) {
+    return take_turn(builder, OP_ACQUIRE, ring, step, 0);
+}
+
+struct ir_node *ir_wait(struct ir_builder *builder, struct ir_node *ring, const struct index *step, int ahead) {
+    return take_turn(builder, OP_WAIT, ring, step, ahead);
 }

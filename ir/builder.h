@@ -31,6 +31,8 @@ struct ir_node *ir_emit(struct ir_builder *builder, struct ir_node node);
 // Regions nest: open one, fill it, close it, then emit the node that owns it as `body`.
 void ir_open_region(struct ir_builder *builder);
 struct ir_node *ir_parameter(struct ir_builder *builder, const struct ir_type *type);
+// Adds a parameter to the kernel, from any depth inside it.
+struct ir_node *ir_kernel_parameter(struct ir_builder *builder, const struct ir_type *type);
 struct ir_region *ir_close_region(struct ir_builder *builder, int result_count, struct ir_node *const *results);
 const struct index *ir_new_variable(struct ir_builder *builder, const struct index *extent);
 
@@ -51,6 +53,9 @@ struct ir_node *ir_guarded(struct ir_builder *builder, const struct index_list *
 // An unguarded view.
 struct ir_node *ir_view(struct ir_builder *builder, struct ir_node *tensor, const struct index_list *shape,
                         const struct index_list *coordinates);
+// A ring's `acquire` and `wait`, each of which gives a tuple of shared tiles.
+struct ir_node *ir_acquire(struct ir_builder *builder, struct ir_node *ring, const struct index *step);
+struct ir_node *ir_wait(struct ir_builder *builder, struct ir_node *ring, const struct index *step, int ahead);
 // The tuple of the types of some values.
 const struct ir_type *ir_tuple_of(struct ir_builder *builder, int count, struct ir_node *const *values);
 
@@ -72,5 +77,7 @@ struct ir_node *ir_copy_node(struct ir_copier *copier, const struct ir_node *nod
 // Copies a region's parameters and nodes into the builder's region.
 void ir_copy_contents(struct ir_copier *copier, const struct ir_region *region);
 struct ir_region *ir_copy_region(struct ir_copier *copier, const struct ir_region *region);
+// Adds a copy of a kernel to a module. `values` is as in a copier.
+void ir_copy_kernel(struct ir_module *module, const struct ir_function *kernel, struct ir_node **values);
 
 #endif

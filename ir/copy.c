@@ -57,3 +57,11 @@ struct ir_region *ir_copy_region(struct ir_copier *copier, const struct ir_regio
         results[i] = copier->values[region->results.items[i]->id];
     return ir_close_region(builder, region->results.count, results);
 }
+
+void ir_copy_kernel(struct ir_module *module, const struct ir_function *kernel, struct ir_node **values) {
+    struct ir_function *copy = NULL;
+    struct ir_builder builder = ir_build_kernel(module, kernel->name, &copy);
+    *copy = *kernel;
+    copy->body = builder.region;
+    ir_copy_contents(&(struct ir_copier){&builder, values}, kernel->body);
+}

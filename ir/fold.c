@@ -136,8 +136,9 @@ static struct ir_node *view_of_view(struct ir_builder *builder, struct ir_node *
     return size > IR_MAX_MAP_SIZE ? NULL : ir_emit(builder, both);
 }
 
-static struct ir_node *extract_of_pack(struct ir_builder *builder, struct ir_node *node) {
-    (void)builder;
+static struct ir_node *known_lane(struct ir_builder *builder, struct ir_node *node) {
+    if (node->operands[0]->op == OP_CONSTANT)
+        return ir_constant(builder, node->type, node->operands[0]->value);
     return node->operands[0]->op == OP_PACK ? node->operands[0]->operands[node->integer] : NULL;
 }
 
@@ -161,7 +162,7 @@ static const struct {
     {OP_SELECT, known_selection},    {OP_CAST, round_trip},         {OP_BITCAST, round_trip},
     {OP_INDEX, known_index},         {OP_HOLDS, known_guards},      {OP_LOAD, unreachable_elements},
     {OP_VIEW, unreachable_elements}, {OP_VIEW, identity_view},      {OP_VIEW, view_of_formula},
-    {OP_VIEW, view_of_view},         {OP_EXTRACT, extract_of_pack}, {OP_PACK, pack_of_extracts},
+    {OP_VIEW, view_of_view},         {OP_EXTRACT, known_lane},      {OP_PACK, pack_of_extracts},
 };
 
 struct ir_node *ir_fold(struct ir_builder *builder, struct ir_node *node) {

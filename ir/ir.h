@@ -164,6 +164,9 @@ void ir_collect(struct arena *arena, const struct ir_region *region, enum ir_op 
 // The shape over which the axes d0, d1, ... in a node's attributes range, or NULL.
 const struct index_list *ir_axis_shape(const struct ir_node *node);
 
+// The offset in elements that a load, store or copy touches in its buffer.
+const struct index *ir_access_offset(const struct ir_node *access);
+
 // Loops over the nodes that stand directly in a region.
 #define ir_for_nodes(node, region)                                                                                     \
     for (struct ir_node **node##_at = (region)->nodes.items, *node = NULL;                                             \

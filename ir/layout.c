@@ -96,6 +96,17 @@ const char *layout_check(const struct layout *layout, bool shared, struct point 
     return NULL;
 }
 
+struct point layout_thread_basis(const struct layout *layout, int bit) {
+    return bit < LANE_BITS ? layout->bases[LAYOUT_LANE][bit] : layout->bases[LAYOUT_WARP][bit - LANE_BITS];
+}
+
+int layout_repeating_threads(const struct layout *layout) {
+    int mask = 0;
+    for (int bit = 0; bit < LANE_BITS + layout->counts[LAYOUT_WARP]; bit++)
+        mask |= point_is_zero(layout_thread_basis(layout, bit)) << bit;
+    return mask;
+}
+
 int layout_register_count(const struct layout *layout, struct point shape) {
     struct point fragment = layout_fragment(layout);
     return shape.at[ROW] / fragment.at[ROW] * (shape.at[COLUMN] / fragment.at[COLUMN])
@@ -161,6 +172,11 @@ void layout_extend(struct layout *layout, enum layout_input input, int axis, int
         assert(layout->counts[input] < LAYOUT_MAX_BITS);
         layout->bases[input][layout->counts[input]++] = point_on(axis, start * step);
     }
+}
+
+void layout_clear(struct layout *layout, enum layout_input input) {
+    layout->counts[input] = 0;
+    memset(layout->bases[input], 0, sizeof layout->bases[input]);
 }
 
 struct layout layout_blocked(int axis, int run, int extent, int warps) {

@@ -47,6 +47,10 @@ struct point layout_fragment(const struct layout *layout);
 struct point layout_apply(const struct layout *layout, enum layout_input input, int bits);
 // The number of the basis of `input` that equals `basis`, or -1.
 int layout_find(const struct layout *layout, enum layout_input input, struct point basis);
+// The basis for one bit of a thread's number: the lanes', then the warps'.
+struct point layout_thread_basis(const struct layout *layout, int bit);
+// The bits of a thread's number that only repeat the data.
+int layout_repeating_threads(const struct layout *layout);
 int layout_register_count(const struct layout *layout, struct point shape);
 // The element that a register holds in thread 0, and the reverse (which ignores the lanes' and warps' bits).
 struct point layout_register_point(const struct layout *layout, struct point shape, int number);
@@ -62,6 +66,7 @@ int layout_contiguous_axis(const struct layout *shared);
 
 // Appends bases to `input` that take `axis` from `start` up to `start * factor`; or zero bases, if `start` is 0.
 void layout_extend(struct layout *layout, enum layout_input input, int axis, int start, int factor);
+void layout_clear(struct layout *layout, enum layout_input input);
 // Each thread holds `run` neighbours along `axis`. Threads fill that axis up to `extent`, then the other.
 struct layout layout_blocked(int axis, int run, int extent, int warps);
 // The layout of a tile whose `axis` has been combined away.

@@ -76,6 +76,10 @@ const struct index_list *ir_axis_shape(const struct ir_node *node) {
     return type->kind == IR_TENSOR || type->kind == IR_TILE || type->kind == IR_SHARED ? type->shape : NULL;
 }
 
+const struct index *ir_access_offset(const struct ir_node *access) {
+    return index_list_dot(access->access.coordinates, access->operands[0]->type->strides);
+}
+
 static void prune_region(struct ir_region *region, bool *used) {
     for (int i = 0; i < region->results.count; i++)
         used[region->results.items[i]->id] = true;

@@ -7,7 +7,10 @@
 struct gpu {
     const char *name;
     struct ir_target target;
-    int sm_count; // Of a typical card; it guides schedules and is never relied on.
+    // Of a typical card. These guide schedules and are never relied on.
+    int sm_count;
+    int tensor_rate; // 16-bit operations of one SM in a cycle.
+    int cache_rate;  // Bytes that one SM reads from L2 in a cycle.
 };
 
 // Reads sm_90, sm_90a, 90 or 9.0. Returns NULL, with a message that lists the choices, for anything else.

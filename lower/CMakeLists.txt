@@ -1,0 +1,1 @@
+stair_folder(lower stair_ir)

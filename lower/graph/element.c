@@ -1,0 +1,168 @@
+// Writes the scalar code for one element of a tensor. Views fold into the coordinates on the way to a load.
+#include "lower/graph/element.h"
+
+#include <assert.h>
+
+enum dtype element_dtype(const struct ir_node *tensor) {
+    return dtype_is_half(tensor->type->dtype) ? DTYPE_F32 : tensor->type->dtype;
+}
+
+struct ir_node *element_parameter(struct kernel_writer *writer, struct ir_node *buffer, bool constant) {
+    struct ir_builder *builder = &writer->builder;
+    for (int i = 0; i < writer->arguments.count; i++)
+        if (writer->arguments.items[i] == buffer)
+            return writer->kernel->body->parameters.items[i];
+    VECTOR_PUSH(builder->arena, &writer->arguments, buffer);
+    return ir_kernel_parameter(builder, ir_with_constant(builder->context, buffer->type, constant));
+}
+
+struct ir_node *element_load(struct kernel_writer *writer, struct ir_node *buffer, struct place place) {
+    struct ir_builder *builder = &writer->builder;
+    struct ir_node *parameter = element_parameter(writer, buffer, true);
+    const struct index_list *guards = index_guard_inside(place.guards, place.coordinates, buffer->type->shape);
+    struct ir_node *load =
+        ir_emit(builder, (struct ir_node){OP_LOAD, .type = ir_scalar_type(builder->context, buffer->type->dtype),
+                                          IR_OPERANDS(parameter), .access = {place.coordinates, guards}});
+    if (load->op == OP_LOAD && buffer->op != OP_WEIGHT &&
+        (!writer->main_load ||
+         index_typical(tensor_count(buffer)) > index_typical(tensor_count(writer->main_load->operands[0]))))
+        writer->main_load = load;
+    return ir_cast(builder, load, element_dtype(buffer));
+}
+
+void element_credit(struct kernel_writer *writer, const struct ir_node *tensor) {
+    writer->builder.location = tensor->location;
+    if (!tensor->location || !tensor->operand_count || map_get_string(&writer->named, tensor->location))
+        return;
+    map_put_string(&writer->named, tensor->location, tensor);
+    if (writer->sources.length)
+        text_put(&writer->sources, "\n");
+    for (const char *at = tensor->location; *at; at++)
+        text_append(&writer->sources, *at == '\n' ? " " : at, 1);
+}
+
+// Only a product with no other user may skip its rounding, or x * s - max(x * s) could come out above zero.
+static struct ir_node *fuse_multiply_add(struct kernel_writer *writer, const struct ir_node *add,
+                                         struct ir_node **operands) {
+    for (int side = 0; side < 2 && dtype_is_float(add->type->dtype); side++) {
+        const struct ir_node *product = operands[side];
+        if (add->operands[side]->op == OP_MUL && product->op == OP_MUL &&
+            plan_of(writer->fusion, add->operands[side])->users == 1)
+            return ir_fma(&writer->builder, product->operands[0], product->operands[1], operands[!side]);
+    }
+    return NULL;
+}
+
+struct ir_node *element_apply(struct kernel_writer *writer, const struct ir_node *tensor, struct ir_node **operands) {
+    struct ir_builder *builder = &writer->builder;
+    element_credit(writer, tensor);
+    struct ir_node *fused = tensor->op == OP_ADD ? fuse_multiply_add(writer, tensor, operands) : NULL;
+    if (fused)
+        return fused;
+    bool exact = tensor->op == OP_CAST || tensor->op == OP_BITCAST;
+    if (tensor->op == OP_BITCAST)
+        operands[0] = ir_cast(builder, operands[0], tensor->operands[0]->type->dtype);
+    const struct ir_type *type = ir_scalar_type(builder->context, exact ? tensor->type->dtype : element_dtype(tensor));
+    struct ir_node *result =
+        ir_emit(builder, (struct ir_node){tensor->op, .type = type, .operand_count = tensor->operand_count,
+                                          .operands = operands});
+    return ir_cast(builder, result, element_dtype(tensor));
+}
+
+static struct ir_node *buffer_of(const struct kernel_writer *writer, const struct ir_node *tensor) {
+    const struct value_plan *plan = plan_of(writer->fusion, tensor);
+    if (fusion_is_weight(writer->fusion, tensor))
+        return fusion_weight(writer->fusion, tensor, NULL);
+    if (tensor->op != OP_INPUT && !(plan->stored && plan->group->order < writer->group->order))
+        return NULL;
+    return plan->stored_as ? plan_of(writer->fusion, plan->stored_as)->buffer : plan->buffer;
+}
+
+static struct ir_node *read_view(struct kernel_writer *writer, const struct ir_node *view, struct place place) {
+    const struct index_list *own = index_list_at(view->access.guards, place.coordinates);
+    struct place inner = {index_list_at(view->access.coordinates, place.coordinates),
+                          index_guard_all(place.guards, own)};
+    struct ir_node *value = element_read(writer, view->operands[0], inner);
+    // A load gives zero where its guards fail.
+    if (inner.guards == place.guards || (!view->access.fill.integer && buffer_of(writer, view->operands[0])))
+        return value;
+    return ir_guarded(&writer->builder, own, value, view->access.fill);
+}
+
+static struct ir_node *read_concat(struct kernel_writer *writer, const struct ir_node *concat, struct place place) {
+    struct ir_builder *builder = &writer->builder;
+    int axis = (int)concat->integer;
+    const struct index *at = place.coordinates->items[axis];
+    struct ir_node *result = NULL;
+    for (int i = 0; i < concat->operand_count; i++) {
+        const struct index *length = concat->operands[i]->type->shape->items[axis];
+        struct place part = {index_list_replace(place.coordinates, axis, at),
+                             index_guard(index_guard(place.guards, at), index_less(at, length))};
+        struct ir_node *value = element_read(writer, concat->operands[i], part);
+        struct ir_node reached = {OP_HOLDS, .type = ir_scalar_type(builder->context, DTYPE_BOOL),
+                                  .guards = index_list_of(builder->pool, 1, &at)};
+        result = result ? ir_select(builder, ir_emit(builder, reached), value, result) : value;
+        at = index_sub(at, length);
+    }
+    return result;
+}
+
+static const struct index *bind_variable(struct kernel_writer *writer, struct ir_node *value,
+                                         const struct index *extent) {
+    struct ir_builder *builder = &writer->builder;
+    const void *key[] = {value, extent, builder->region};
+    const struct index *variable = map_get(&writer->variables, (const void *)key, sizeof key);
+    if (!variable) {
+        variable = ir_new_variable(builder, extent);
+        ir_emit(builder,
+                (struct ir_node){OP_BIND, IR_OPERANDS(value), .variables = index_list_of(builder->pool, 1, &variable)});
+        map_put(&writer->variables, (const void *)key, sizeof key, variable);
+    }
+    return variable;
+}
+
+static struct ir_node *read_gather(struct kernel_writer *writer, const struct ir_node *gather, struct place place) {
+    const struct index_list *loaded = index_list_empty(writer->builder.pool), *guards = place.guards;
+    for (int i = 1; i < gather->operand_count; i++) {
+        const struct index *extent = gather->operands[0]->type->shape->items[i - 1];
+        struct ir_node *value = element_read(writer, gather->operands[i], place);
+        loaded = index_list_append(loaded, bind_variable(writer, value, extent));
+        guards = index_guard(guards, index_add_by(extent, -1));
+    }
+    const struct index_list *rest = index_list_at(gather->access.coordinates, place.coordinates);
+    return element_read(writer, gather->operands[0], (struct place){index_list_join(loaded, rest), guards});
+}
+
+static struct ir_node *compute(struct kernel_writer *writer, const struct ir_node *tensor, struct place place) {
+    struct ir_builder *builder = &writer->builder;
+    struct ir_node formula = {tensor->op, .type = ir_scalar_type(builder->context, element_dtype(tensor))};
+    struct ir_node *operands[3] = {0};
+    element_credit(writer, tensor);
+    switch (tensor->op) {
+    case OP_VIEW: return read_view(writer, tensor, place);
+    case OP_CONCAT: return read_concat(writer, tensor, place);
+    case OP_GATHER: return read_gather(writer, tensor, place);
+    case OP_CONSTANT: return ir_constant(builder, formula.type, tensor->value);
+    case OP_INDEX: formula.index = index_at(tensor->index, place.coordinates); return ir_emit(builder, formula);
+    case OP_HOLDS: formula.guards = index_list_at(tensor->guards, place.coordinates); return ir_emit(builder, formula);
+    default:
+        assert(ir_op_has(tensor->op, IR_POINTWISE));
+        for (int i = 0; i < tensor->operand_count; i++)
+            operands[i] = element_read(writer, tensor->operands[i], place);
+        return element_apply(writer, tensor, operands);
+    }
+}
+
+struct ir_node *element_read(struct kernel_writer *writer, const struct ir_node *tensor, struct place place) {
+    struct ir_builder *builder = &writer->builder;
+    if (index_guards_never_hold(place.guards))
+        return ir_integer(builder, ir_scalar_type(builder->context, element_dtype(tensor)), 0);
+    const void *key[] = {tensor, place.coordinates, place.guards};
+    struct ir_node *value = map_get(&writer->elements, (const void *)key, sizeof key);
+    if (!value || !value->parent->open) {
+        struct ir_node *buffer = buffer_of(writer, tensor);
+        value = buffer ? element_load(writer, buffer, place) : compute(writer, tensor, place);
+        map_put(&writer->elements, (const void *)key, sizeof key, value);
+    }
+    return value;
+}

@@ -1,0 +1,37 @@
+// Writes the scalar code for one element of a tensor, into a loop-level kernel.
+#ifndef STAIR_LOWER_GRAPH_ELEMENT_H
+#define STAIR_LOWER_GRAPH_ELEMENT_H
+
+#include "lower/graph/fusion.h"
+#include "support/text.h"
+
+struct kernel_writer {
+    struct fusion *fusion;
+    const struct group *group;
+    struct ir_function *kernel;
+    struct ir_builder builder;
+    ir_nodes arguments; // The host's buffers, in the order of the kernel's parameters.
+    struct map elements, variables;
+    struct map named; // The locations in `sources`.
+    struct text sources;
+    const struct ir_node *main_load; // From the largest buffer.
+};
+
+// Where an element lies. Nothing is read, and the value is unspecified, where the guards fail.
+struct place {
+    const struct index_list *coordinates, *guards;
+};
+
+// 16-bit floats are computed in f32.
+enum dtype element_dtype(const struct ir_node *tensor);
+// The kernel's parameter for a buffer of the host.
+struct ir_node *element_parameter(struct kernel_writer *writer, struct ir_node *buffer, bool constant);
+struct ir_node *element_load(struct kernel_writer *writer, struct ir_node *buffer, struct place place);
+// Loads the element if an earlier kernel stored it, and computes it if not.
+struct ir_node *element_read(struct kernel_writer *writer, const struct ir_node *tensor, struct place place);
+// Applies a pointwise node to the elements of its operands.
+struct ir_node *element_apply(struct kernel_writer *writer, const struct ir_node *tensor, struct ir_node **operands);
+// Records that the kernel computes a node, and gives the node's location to what is written next.
+void element_credit(struct kernel_writer *writer, const struct ir_node *tensor);
+
+#endif

@@ -1,0 +1,94 @@
+// What the parts of the fuse pass share.
+//
+// A group becomes one kernel. It has rows, and a reduction also gives it columns. It starts at a root (a contraction,
+// a reduction, or any value that has to be in memory) and grows forwards: a consumer joins if each of its elements
+// lines up with one row, or one row and column. Groups run in the order that they start, and a value may join only the
+// latest group that it reads, so there can be no cycle. A value in no group is computed again wherever it is read.
+#ifndef STAIR_LOWER_GRAPH_FUSION_H
+#define STAIR_LOWER_GRAPH_FUSION_H
+
+#include "lower/graph/tensors.h"
+#include "lower/passes.h"
+
+// A value that a kernel writes to one of the model's outputs.
+struct sink {
+    struct ir_node *value;
+    const struct ir_node *output;
+};
+
+struct group {
+    int order; // From 1.
+    struct ir_node *root;
+    const struct index_list *rows, *columns; // Shapes.
+    ir_nodes members;                        // In graph order.
+    int loads;                               // Roughly how many buffers its members read.
+    VECTOR(struct sink) sinks;
+};
+
+enum membership {
+    MEMBER_OF_NONE,
+    MEMBER_BY_ROW,     // One element for each row.
+    MEMBER_BY_ELEMENT, // One for each row and column.
+    MEMBER_SPREAD,     // A view that repeats a member by row. It cannot be stored.
+};
+
+// The work of computing one element where it is read.
+struct inline_cost {
+    int operations, loads;
+    int map_growth; // How many times larger the coordinates can grow on the way to a load.
+};
+
+struct value_plan {
+    enum membership membership;
+    struct group *group;
+    const struct index *row, *column; // The element's place in the group, over the value's own axes.
+    int latest;                       // The order of the last group that reading this value depends on.
+    int users;
+    struct inline_cost cost;
+    bool stored;
+    bool pinned;                   // It must be read from memory, never computed again.
+    const struct ir_node *reader;  // The first contraction that reads it,
+    const struct ir_node *read_as; // and through which operand.
+    struct ir_node *stored_as;     // Its 16-bit cast, if that is stored in its place.
+    struct ir_node *buffer;        // On the host. For an output node, its result.
+};
+
+struct fusion {
+    const struct ir_module *graph;
+    const struct lower_options *options;
+    struct arena *arena;
+    const unsigned char *flags;
+    struct value_plan *plans; // By node id.
+    VECTOR(struct group *) groups;
+    struct ir_builder host;
+    struct map weights, kernels;
+};
+
+static inline struct value_plan *plan_of(const struct fusion *fusion, const struct ir_node *node) {
+    return &fusion->plans[node->id];
+}
+
+// fusion_groups.c
+
+void fusion_form_groups(struct fusion *fusion);
+// Whether a value is computed at compile time and read from the artifact.
+bool fusion_is_weight(const struct fusion *fusion, const struct ir_node *node);
+// Whether a contraction's operand is packed at compile time, view and all.
+bool fusion_is_packed(const struct fusion *fusion, const struct ir_node *operand);
+// Whether a contraction is bound by memory or has no tiled form, and so is computed as a sum of products.
+bool fusion_is_plain_sum(const struct fusion *fusion, const struct ir_node *contract);
+
+// fusion_storage.c
+
+void fusion_choose_stores(struct fusion *fusion);
+// The type of the buffer for a stored value whose kernel works most quickly along `axis` (or -1).
+const struct ir_type *fusion_buffer_type(const struct fusion *fusion, const struct ir_node *value, int axis);
+// The host buffer of a weight. `contract` is the contraction that packs it, or NULL.
+struct ir_node *fusion_weight(struct fusion *fusion, const struct ir_node *value, const struct ir_node *contract);
+
+// fusion_kernel.c
+
+// Writes a group's kernel and launches it.
+void fusion_write_kernel(struct fusion *fusion, const struct group *group);
+
+#endif

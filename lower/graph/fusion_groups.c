@@ -1,0 +1,247 @@
+// Sorts a graph's values into groups, in one walk. fusion.h has the rules.
+#include "ir/fold.h"
+#include "lower/graph/fusion.h"
+
+// The first two bound the size of a kernel, and the depth of recursion in writing one.
+enum {
+    MOST_MEMBERS = 160,
+    MOST_INLINE_OPERATIONS = 200,
+    MOST_GROUP_LOADS = 64,
+    MOST_INLINE_LOADS = 16,
+    MOST_MAP_GROWTH = 2000,
+    MOST_REPEATED_OPERATIONS = 16, // For a value that a broadcast or a window reads many times over.
+    MOST_REPEATED_LOADS = 6,       // For a value with several users.
+};
+
+bool fusion_is_weight(const struct fusion *fusion, const struct ir_node *node) {
+    unsigned flags = fusion->flags[node->id];
+    return (flags & TENSOR_EVALUABLE) && (flags & TENSOR_HAS_DATA) && node->op != OP_VIEW;
+}
+
+bool fusion_is_packed(const struct fusion *fusion, const struct ir_node *operand) {
+    unsigned flags = fusion->flags[operand->id];
+    return (flags & TENSOR_EVALUABLE) && (flags & TENSOR_HAS_DATA) && !view_expands(operand);
+}
+
+bool fusion_is_plain_sum(const struct fusion *fusion, const struct ir_node *contract) {
+    struct contraction_sizes sizes = contraction_sizes(contract);
+    enum dtype dtype = contract->operands[0]->type->dtype;
+    if (dtype != DTYPE_F32 && !dtype_is_half(dtype))
+        return true;
+    return fusion->options->contract.loop == MAIN_LOOP_ANY &&
+           (index_is(sizes.free[0], 1) || index_is(sizes.free[1], 1) || index_is(sizes.depth, 1));
+}
+
+static struct group *new_group(struct fusion *fusion, struct ir_node *root, const struct index_list *columns) {
+    struct group *group = ARENA_NEW(fusion->arena, struct group);
+    *group = (struct group){fusion->groups.count + 1, root, root->type->shape, columns};
+    VECTOR_PUSH(fusion->arena, &fusion->groups, group);
+    return group;
+}
+
+static void enrol(struct fusion *fusion, struct ir_node *node, struct group *group, struct value_plan place) {
+    struct value_plan *plan = plan_of(fusion, node);
+    plan->membership = place.membership;
+    plan->row = place.row;
+    plan->column = place.column;
+    plan->group = group;
+    plan->latest = group->order;
+    group->loads += plan->cost.loads;
+    plan->cost = (struct inline_cost){0, 1, 1};
+    VECTOR_PUSH(fusion->arena, &group->members, node);
+}
+
+static void start_group(struct fusion *fusion, struct ir_node *root, const struct index_list *columns) {
+    const struct index_list *shape = root->type->shape;
+    enrol(fusion, root, new_group(fusion, root, columns),
+          (struct value_plan){MEMBER_BY_ROW, .row = index_flatten(index_identity(shape), shape)});
+}
+
+static bool is_given(const struct fusion *fusion, const struct ir_node *node) {
+    return node->op == OP_INPUT || fusion_is_weight(fusion, node);
+}
+
+static void put_in_memory(struct fusion *fusion, struct ir_node *node) {
+    struct value_plan *plan = plan_of(fusion, node);
+    if (is_given(fusion, node) || plan->membership == MEMBER_SPREAD)
+        return;
+    if (!plan->group)
+        start_group(fusion, node, index_list_empty(fusion->host.pool));
+    plan->pinned = true;
+}
+
+static void add_up_costs(const struct fusion *fusion, const struct ir_node *node) {
+    struct value_plan *plan = plan_of(fusion, node);
+    plan->cost = (struct inline_cost){node->operand_count ? operation_cost(node) : 0, 0, 1};
+    plan->latest = 0;
+    for (int i = 0; i < node->operand_count; i++) {
+        const struct value_plan *operand = plan_of(fusion, node->operands[i]);
+        if (i && node->operands[i] == node->operands[i - 1])
+            continue;
+        plan->cost.operations += operand->cost.operations;
+        plan->cost.loads += operand->cost.loads;
+        if (operand->cost.map_growth > plan->cost.map_growth)
+            plan->cost.map_growth = operand->cost.map_growth;
+        plan->latest = operand->latest > plan->latest ? operand->latest : plan->latest;
+    }
+    int largest = 1;
+    for (int i = 0; node->op == OP_VIEW && i < node->access.coordinates->count; i++)
+        largest =
+            node->access.coordinates->items[i]->size > largest ? node->access.coordinates->items[i]->size : largest;
+    plan->cost.map_growth = largest > MOST_MAP_GROWTH ? largest : plan->cost.map_growth * largest;
+}
+
+// Names the membership that a row and a column give a value, if any.
+static struct value_plan classify(const struct group *group, const struct ir_node *node, struct value_plan place) {
+    const struct index_list *shape = node->type->shape;
+    const struct index *rows = index_list_product(group->rows), *columns = index_list_product(group->columns);
+    const struct index *count = tensor_count(node), *zero = index_constant(shape->pool, 0);
+    place.membership = MEMBER_OF_NONE;
+    if (place.row->size + (place.column ? place.column->size : 0) > IR_MAX_MAP_SIZE)
+        return place;
+    if (!place.column && count == rows) {
+        place.membership = index_invert(place.row, shape, zero) ? MEMBER_BY_ROW : MEMBER_OF_NONE;
+    } else if (group->columns->count && count == index_mul(rows, columns)) {
+        if (!place.column && node->op == OP_VIEW)
+            return (struct value_plan){MEMBER_SPREAD, .row = place.row};
+        place.column = place.column ? place.column : index_complement(place.row, shape);
+        // The row's digits must number the rows, or the two could share a value between them.
+        if (place.column && index_proves(index_less(place.column, columns), NULL) &&
+            index_invert(index_add(index_mul(place.row, columns), place.column), shape, zero))
+            place.membership = MEMBER_BY_ELEMENT;
+    }
+    return place;
+}
+
+static struct value_plan place_pointwise(const struct fusion *fusion, const struct group *group,
+                                         const struct ir_node *node) {
+    struct value_plan place = {MEMBER_OF_NONE};
+    for (int i = 0; i < node->operand_count; i++) {
+        const struct value_plan *operand = plan_of(fusion, node->operands[i]);
+        if (operand->latest < group->order)
+            continue;
+        if (operand->group != group || (place.row && place.row != operand->row) ||
+            (place.column && operand->column && place.column != operand->column))
+            return (struct value_plan){MEMBER_OF_NONE};
+        place.row = operand->row;
+        place.column = operand->column ? operand->column : place.column;
+    }
+    return place.row ? classify(group, node, place) : place;
+}
+
+static struct value_plan place_view(const struct fusion *fusion, const struct group *group,
+                                    const struct ir_node *node) {
+    const struct value_plan *operand = plan_of(fusion, node->operands[0]);
+    if (operand->group != group || node->access.guards->count)
+        return (struct value_plan){MEMBER_OF_NONE};
+    const struct index_list *coordinates = node->access.coordinates;
+    return classify(group, node,
+                    (struct value_plan){.row = index_at(operand->row, coordinates),
+                                        .column = operand->column ? index_at(operand->column, coordinates) : NULL});
+}
+
+// A second reduction joins if it runs over the same columns.
+static struct value_plan place_reduction(const struct fusion *fusion, const struct group *group,
+                                         const struct ir_node *node) {
+    const struct value_plan *operand = plan_of(fusion, node->operands[0]);
+    const struct index_list *axes = index_identity(node->operands[0]->type->shape);
+    if (operand->group != group || operand->membership != MEMBER_BY_ELEMENT)
+        return (struct value_plan){MEMBER_OF_NONE};
+    for (int i = node->type->shape->count; i < axes->count; i++)
+        if (index_uses(operand->row, axes->items[i]))
+            return (struct value_plan){MEMBER_OF_NONE};
+    struct value_plan place = classify(group, node, (struct value_plan){.row = operand->row});
+    return place.membership == MEMBER_BY_ROW ? place : (struct value_plan){MEMBER_OF_NONE};
+}
+
+static bool join_latest_group(struct fusion *fusion, struct ir_node *node) {
+    int latest = plan_of(fusion, node)->latest;
+    if (!latest || fusion->options->naive)
+        return false;
+    struct group *group = fusion->groups.items[latest - 1];
+    if (group->members.count >= MOST_MEMBERS || group->loads >= MOST_GROUP_LOADS)
+        return false;
+    struct value_plan place = {MEMBER_OF_NONE};
+    if (ir_op_has(node->op, IR_POINTWISE))
+        place = place_pointwise(fusion, group, node);
+    else if (node->op == OP_VIEW)
+        place = place_view(fusion, group, node);
+    else if (node->op == OP_REDUCE)
+        place = place_reduction(fusion, group, node);
+    if (place.membership == MEMBER_OF_NONE)
+        return false;
+    for (int i = 0; i < node->operand_count; i++)
+        group->loads -=
+            plan_of(fusion, node->operands[i])->group == group && (!i || node->operands[i] != node->operands[i - 1]);
+    enrol(fusion, node, group, place);
+    return true;
+}
+
+static void plan_contraction(struct fusion *fusion, struct ir_node *node) {
+    for (int side = 0; side < 2; side++) {
+        struct ir_node *operand = node->operands[side], *base = tensor_under_view(operand);
+        struct value_plan *plan = plan_of(fusion, base);
+        if (fusion_is_packed(fusion, operand))
+            continue;
+        // A sum of products can convert its operands as it reads them.
+        bool converts = base->op == OP_CAST && is_given(fusion, base->operands[0]) && !fusion->options->naive;
+        if (!(converts && fusion_is_plain_sum(fusion, node)))
+            put_in_memory(fusion, base);
+        if (!plan->reader) {
+            plan->reader = node;
+            plan->read_as = operand;
+        }
+    }
+    start_group(fusion, node, index_list_empty(fusion->host.pool));
+}
+
+static void plan_output(struct fusion *fusion, const struct ir_node *output) {
+    struct ir_node *value = output->operands[0];
+    struct value_plan *plan = plan_of(fusion, value);
+    if (index_is(tensor_count(value), 0))
+        return;
+    if (!plan->group && !is_given(fusion, value) && value->op != OP_VIEW)
+        start_group(fusion, value, index_list_empty(fusion->host.pool));
+    bool is_member = plan->group && plan->membership != MEMBER_SPREAD && plan->group->sinks.count < MOST_GROUP_LOADS;
+    struct group *group = is_member ? plan->group : new_group(fusion, value, index_list_empty(fusion->host.pool));
+    VECTOR_PUSH(fusion->arena, &group->sinks, (struct sink){value, output});
+}
+
+static bool costs_too_much(const struct value_plan *plan, const struct ir_node *node) {
+    return plan->cost.operations > MOST_INLINE_OPERATIONS || plan->cost.loads > MOST_INLINE_LOADS ||
+           plan->cost.map_growth > MOST_MAP_GROWTH ||
+           (plan->users > 1 && plan->cost.loads > MOST_REPEATED_LOADS && node->op != OP_VIEW);
+}
+
+static void plan_value(struct fusion *fusion, struct ir_node *node) {
+    struct value_plan *plan = plan_of(fusion, node);
+    if (view_expands(node) && plan_of(fusion, node->operands[0])->cost.operations > MOST_REPEATED_OPERATIONS)
+        put_in_memory(fusion, node->operands[0]);
+    add_up_costs(fusion, node);
+    if (join_latest_group(fusion, node))
+        return;
+    if (node->op == OP_REDUCE) {
+        const struct index_list *shape = node->operands[0]->type->shape;
+        start_group(fusion, node, index_list_slice(shape, node->type->shape->count, (int)node->reduce.axes));
+    } else if (costs_too_much(plan, node) || (fusion->options->naive && node->operand_count && node->op != OP_VIEW)) {
+        start_group(fusion, node, index_list_empty(fusion->host.pool));
+    }
+}
+
+void fusion_form_groups(struct fusion *fusion) {
+    ir_for_nodes (node, fusion->graph->main.body)
+        for (int i = 0; i < node->operand_count; i++)
+            plan_of(fusion, node->operands[i])->users++;
+    ir_for_nodes (node, fusion->graph->main.body) {
+        if (node->op == OP_OUTPUT)
+            plan_output(fusion, node);
+        else if (node->type->kind != IR_TENSOR)
+            continue;
+        else if (is_given(fusion, node))
+            plan_of(fusion, node)->cost = (struct inline_cost){0, 1, 1};
+        else if (node->op == OP_CONTRACT)
+            plan_contraction(fusion, node);
+        else
+            plan_value(fusion, node);
+    }
+}

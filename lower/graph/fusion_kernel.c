@@ -1,0 +1,271 @@
+// Writes one group as a loop-level kernel, and its launch.
+#include "ir/text.h"
+#include "lower/graph/element.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+// A shape's coordinates in a kernel. An axis of extent 1 needs no variable.
+struct loop_nest {
+    const struct index_list *variables, *coordinates;
+    const struct index *position;
+};
+
+struct group_writer {
+    struct kernel_writer writer;
+    struct loop_nest rows, columns;
+    struct map members;
+};
+
+static struct loop_nest open_nest(struct ir_builder *builder, const struct index_list *shape) {
+    struct loop_nest nest = {index_list_empty(builder->pool), index_identity(shape)};
+    for (int i = 0; i < shape->count; i++) {
+        if (index_is(shape->items[i], 1))
+            continue;
+        const struct index *variable = ir_new_variable(builder, shape->items[i]);
+        nest.variables = index_list_append(nest.variables, variable);
+        nest.coordinates = index_list_replace(nest.coordinates, i, variable);
+    }
+    nest.position = index_flatten(nest.coordinates, shape);
+    return nest;
+}
+
+static struct place unguarded(const struct index_list *coordinates) {
+    return (struct place){coordinates, index_list_empty(coordinates->pool)};
+}
+
+// A member's place among all the group's rows and columns.
+static const struct index *position_in(const struct group *group, const struct value_plan *plan,
+                                       const struct index *row, const struct index *column) {
+    return plan->column ? index_add(index_mul(row, index_list_product(group->columns)), column) : row;
+}
+
+static const struct index_list *coordinates_of(const struct group_writer *self, const struct ir_node *member) {
+    const struct group *group = self->writer.group;
+    const struct value_plan *plan = plan_of(self->writer.fusion, member);
+    if (member == group->root)
+        return self->rows.coordinates;
+    const struct index_list *coordinates =
+        index_invert(position_in(group, plan, plan->row, plan->column), member->type->shape,
+                     position_in(group, plan, self->rows.position, self->columns.position));
+    assert(coordinates);
+    return coordinates;
+}
+
+static struct ir_node *member_value(struct group_writer *self, const struct ir_node *member);
+
+static struct ir_node *write_reduction(struct group_writer *self, const struct ir_node *reduce) {
+    struct ir_builder *builder = &self->writer.builder;
+    ir_open_region(builder);
+    struct ir_node *term =
+        reduce == self->writer.group->root
+            ? element_read(&self->writer, reduce->operands[0],
+                           unguarded(index_list_join(self->rows.coordinates, self->columns.coordinates)))
+            : member_value(self, reduce->operands[0]);
+    element_credit(&self->writer, reduce);
+    return ir_emit(builder, (struct ir_node){OP_FOLD, .type = term->type, .body = ir_close_region(builder, 1, &term),
+                                             .fold = {self->columns.variables, reduce->reduce.combine}});
+}
+
+static struct ir_node *read_factor(struct group_writer *self, const struct ir_node *contract, int side,
+                                   const struct index_list *deep) {
+    struct kernel_writer *writer = &self->writer;
+    struct ir_node *operand = contract->operands[side];
+    const struct index_list *rows = self->rows.coordinates;
+    int batch = (int)contract->contract.batch, free = operand->type->shape->count - batch - deep->count;
+    const struct index_list *own = index_list_slice(rows, side ? rows->count - free : batch, free);
+    struct place place = unguarded(index_list_join(index_list_join(index_list_slice(rows, 0, batch), own), deep));
+    if (fusion_is_packed(writer->fusion, operand))
+        return element_load(writer, fusion_weight(writer->fusion, operand, contract), place);
+    return element_read(writer, operand, place);
+}
+
+static struct ir_node *write_contraction(struct group_writer *self, const struct ir_node *contract) {
+    struct ir_builder *builder = &self->writer.builder;
+    const struct index_list *shape = contract->operands[0]->type->shape;
+    int depth = (int)contract->contract.depth;
+    struct loop_nest deep = open_nest(builder, index_list_slice(shape, shape->count - depth, depth));
+    struct ir_node sum = {OP_DOT, .type = ir_scalar_type(builder->context, element_dtype(contract)),
+                          .dot = {deep.variables, contract->contract.tf32}};
+    struct ir_node *factors[2];
+    ir_open_region(builder);
+    for (int side = 0; side < 2; side++)
+        factors[side] = read_factor(self, contract, side, deep.coordinates);
+    element_credit(&self->writer, contract);
+    if (fusion_is_plain_sum(self->writer.fusion, contract)) {
+        struct ir_node *product = ir_binary(builder, OP_MUL, factors[0], factors[1]);
+        return ir_emit(builder,
+                       (struct ir_node){OP_FOLD, .type = sum.type, .body = ir_close_region(builder, 1, &product),
+                                        .fold = {deep.variables, OP_ADD}});
+    }
+    for (int side = 0; side < 2; side++) {
+        factors[side] = ir_cast(builder, factors[side], contract->operands[side]->type->dtype);
+        if (contract->contract.tf32 && tensor_under_view(contract->operands[side])->op != OP_ROUND_TF32)
+            factors[side] = ir_unary(builder, OP_ROUND_TF32, factors[side]);
+    }
+    sum.body = ir_close_region(builder, 2, factors);
+    return ir_emit(builder, sum);
+}
+
+static struct ir_node *compute_member(struct group_writer *self, const struct ir_node *member) {
+    struct kernel_writer *writer = &self->writer;
+    bool is_own = plan_of(writer->fusion, member)->group == writer->group;
+    if (is_own && member->op == OP_REDUCE)
+        return write_reduction(self, member);
+    if (is_own && member->op == OP_CONTRACT)
+        return write_contraction(self, member);
+    if (member == writer->group->root)
+        return element_read(writer, member, unguarded(self->rows.coordinates));
+    if (member->op == OP_VIEW) {
+        element_credit(writer, member);
+        return member_value(self, member->operands[0]);
+    }
+    struct ir_node *operands[3] = {0};
+    for (int i = 0; i < member->operand_count; i++)
+        operands[i] = plan_of(writer->fusion, member->operands[i])->group == writer->group
+                          ? member_value(self, member->operands[i])
+                          : element_read(writer, member->operands[i], unguarded(coordinates_of(self, member)));
+    return element_apply(writer, member, operands);
+}
+
+static struct ir_node *member_value(struct group_writer *self, const struct ir_node *member) {
+    struct ir_node *value = map_get_pointer(&self->members, member);
+    if (!value || !value->parent->open) {
+        value = compute_member(self, member);
+        map_put_pointer(&self->members, member, value);
+    }
+    return value;
+}
+
+// The address of the kernel's main load when it computes a member's element at `coordinates`.
+static int64_t main_address(const struct group_writer *self, const struct ir_node *member,
+                            const struct index_list *coordinates) {
+    const struct group *group = self->writer.group;
+    const struct value_plan *plan = plan_of(self->writer.fusion, member);
+    const struct ir_node *load = self->writer.main_load;
+    const struct index *row = index_at(plan->row, coordinates);
+    if (!load || (group->root->op == OP_CONTRACT && !fusion_is_plain_sum(self->writer.fusion, group->root)))
+        return index_typical(row);
+    index_bindings bindings = {0};
+    const struct index_list *at = index_unflatten(row, group->rows);
+    for (int i = 0; i < at->count; i++)
+        index_bind(&bindings, self->rows.coordinates->items[i], at->items[i]);
+    at = plan->column ? index_unflatten(index_at(plan->column, coordinates), group->columns) : NULL;
+    for (int i = 0; at && i < at->count; i++)
+        index_bind(&bindings, self->columns.coordinates->items[i], at->items[i]);
+    return index_typical(index_substitute(ir_access_offset(load), &bindings));
+}
+
+// The axis of a member along which the kernel's reads, or its accumulators, lie closest together.
+static int quick_axis(const struct group_writer *self, const struct ir_node *member) {
+    static const int64_t zeros[INDEX_MAX_RANK];
+    const struct index_list *shape = member->type->shape,
+                            *origin = index_list_of_numbers(shape->pool, shape->count, zeros);
+    int64_t start = main_address(self, member, origin), least = INT64_MAX;
+    int best = -1;
+    for (int axis = 0; axis < shape->count; axis++) {
+        if (index_is(shape->items[axis], 1))
+            continue;
+        int64_t step =
+            llabs(main_address(self, member, index_list_replace(origin, axis, index_constant(shape->pool, 1))) - start);
+        if (step && step <= least) {
+            least = step;
+            best = axis;
+        }
+    }
+    return best;
+}
+
+static void store(struct group_writer *self, const struct ir_node *member, struct ir_node *buffer) {
+    struct ir_builder *builder = &self->writer.builder;
+    struct ir_node *value = ir_cast(builder, member_value(self, member), buffer->type->dtype);
+    const struct index_list *coordinates = coordinates_of(self, member);
+    const struct index_list *guards =
+        index_guard_inside(index_list_empty(builder->pool), coordinates, member->type->shape);
+    struct ir_node *parameter = element_parameter(&self->writer, buffer, false);
+    ir_emit(builder, (struct ir_node){OP_STORE, IR_OPERANDS(parameter, value), .access = {coordinates, guards}});
+}
+
+static void store_intermediate(struct group_writer *self, const struct ir_node *member) {
+    struct fusion *fusion = self->writer.fusion;
+    struct value_plan *plan = plan_of(fusion, member);
+    member_value(self, member);
+    const struct ir_type *type = fusion_buffer_type(fusion, member, quick_axis(self, member));
+    for (int i = 0; i < self->writer.group->sinks.count; i++) {
+        struct sink sink = self->writer.group->sinks.items[i];
+        struct ir_node *result = plan_of(fusion, sink.output)->buffer;
+        if (sink.value == member && (!plan->reader || result->type == type)) {
+            plan->buffer = result;
+            return;
+        }
+    }
+    plan->buffer = ir_emit(&fusion->host, (struct ir_node){OP_ALLOCATE, .type = type, .location = member->location,
+                                                           .index = index_constant(fusion->host.pool, -1)});
+    store(self, member, plan->buffer);
+}
+
+// Returns whether there was anything to store.
+static bool store_members(struct group_writer *self, bool by_element) {
+    const struct group *group = self->writer.group;
+    const struct fusion *fusion = self->writer.fusion;
+    int before = self->writer.builder.region->nodes.count;
+    for (int i = 0; i < group->members.count; i++) {
+        const struct value_plan *plan = plan_of(fusion, group->members.items[i]);
+        if (plan->stored && !plan->stored_as && (plan->membership == MEMBER_BY_ELEMENT) == by_element)
+            store_intermediate(self, group->members.items[i]);
+    }
+    for (int i = 0; i < group->sinks.count; i++) {
+        struct sink sink = group->sinks.items[i];
+        if ((sink.value != group->root && plan_of(fusion, sink.value)->membership == MEMBER_BY_ELEMENT) == by_element)
+            store(self, sink.value, plan_of(fusion, sink.output)->buffer);
+    }
+    return self->writer.builder.region->nodes.count > before;
+}
+
+static void write_body(struct group_writer *self) {
+    struct ir_builder *builder = &self->writer.builder;
+    const struct group *group = self->writer.group;
+    self->rows = open_nest(builder, group->rows);
+    self->columns = open_nest(builder, group->columns);
+    ir_open_region(builder);
+    // Values by row come first, so that no fold computes one again for each column.
+    for (int i = 0; i < group->members.count; i++)
+        if (plan_of(self->writer.fusion, group->members.items[i])->membership == MEMBER_BY_ROW)
+            member_value(self, group->members.items[i]);
+    ir_open_region(builder);
+    bool any = store_members(self, true);
+    struct ir_region *inner = ir_close_region(builder, 0, NULL);
+    if (any)
+        ir_emit(builder, (struct ir_node){OP_PARALLEL, .body = inner, .variables = self->columns.variables});
+    store_members(self, false);
+    builder->location = NULL;
+    ir_emit(builder, (struct ir_node){OP_PARALLEL, .body = ir_close_region(builder, 0, NULL),
+                                      .variables = self->rows.variables});
+}
+
+void fusion_write_kernel(struct fusion *fusion, const struct group *group) {
+    struct ir_module *module = fusion->host.module;
+    struct arena *arena = fusion->arena;
+    struct group_writer self = {
+        {fusion, group, .elements = {arena}, .variables = {arena}, .named = {arena}, .sources = {arena}},
+        .members = {arena}};
+    struct kernel_writer *writer = &self.writer;
+    const char *kind =
+        ir_op_has(group->root->op, IR_POINTWISE) || !group->members.count ? "map" : ir_ops[group->root->op].name;
+    writer->builder =
+        ir_build_kernel(module, arena_format(arena, "%s_%d", kind, (int)fusion->kernels.count), &writer->kernel);
+    write_body(&self);
+
+    struct text key = {arena};
+    ir_print_kernel_key(&key, writer->kernel);
+    const struct ir_function *kernel = map_get(&fusion->kernels, key.bytes, key.length);
+    if (kernel) {
+        module->kernels.count--;
+    } else {
+        kernel = writer->kernel;
+        map_put(&fusion->kernels, key.bytes, key.length, kernel);
+    }
+    ir_emit(&fusion->host,
+            (struct ir_node){OP_LAUNCH, .operand_count = writer->arguments.count, .operands = writer->arguments.items,
+                             .launch = {kernel->name, .sources = text_string(&writer->sources)}});
+}

@@ -1,0 +1,131 @@
+// The simplify pass: local rewrites that put a graph in the form that fusion expects.
+#include "ir/scalar.h"
+#include "lower/graph/tensors.h"
+#include "lower/passes.h"
+
+#include <math.h>
+
+// Keeps a kernel's parameters far below the driver's limit.
+enum { WIDEST_CONCAT = 16 };
+
+static struct ir_node *trivial_reduction(struct ir_builder *builder, struct ir_node *node) {
+    const struct index_list *shape = node->operands[0]->type->shape;
+    const struct index_list *reduced = index_list_slice(shape, node->type->shape->count, (int)node->reduce.axes);
+    const struct index *count = index_list_product(reduced);
+    if (index_is(count, 0))
+        return ir_constant(builder, node->type,
+                           ir_scalar_identity((enum ir_op)node->reduce.combine, node->type->dtype));
+    if (!index_is(count, 1))
+        return NULL;
+    return ir_view(builder, node->operands[0], node->type->shape,
+                   index_list_join(index_identity(node->type->shape), index_identity(reduced)));
+}
+
+static struct ir_node *empty_contraction(struct ir_builder *builder, struct ir_node *node) {
+    return index_is(contraction_sizes(node).depth, 0) ? ir_integer(builder, node->type, 0) : NULL;
+}
+
+static struct ir_node *concatenate(struct ir_builder *builder, int axis, int count, struct ir_node **parts) {
+    if (count == 1)
+        return parts[0];
+    if (count > WIDEST_CONCAT) {
+        int bundles = 0;
+        for (int first = 0; first < count; first += WIDEST_CONCAT)
+            parts[bundles++] = concatenate(builder, axis, count - first < WIDEST_CONCAT ? count - first : WIDEST_CONCAT,
+                                           parts + first);
+        return concatenate(builder, axis, bundles, parts);
+    }
+    const struct index *length = index_constant(builder->pool, 0);
+    for (int i = 0; i < count; i++)
+        length = index_add(length, parts[i]->type->shape->items[axis]);
+    const struct ir_type *type = ir_tensor_type(builder->context, parts[0]->type->dtype,
+                                                index_list_replace(parts[0]->type->shape, axis, length));
+    return ir_emit(
+        builder, (struct ir_node){OP_CONCAT, .type = type, .operand_count = count, .operands = parts, .integer = axis});
+}
+
+static struct ir_node *tidy_concat(struct ir_builder *builder, struct ir_node *node) {
+    ir_nodes parts = {0};
+    for (int i = 0; i < node->operand_count; i++)
+        if (!index_is(node->operands[i]->type->shape->items[node->integer], 0))
+            VECTOR_PUSH(builder->arena, &parts, node->operands[i]);
+    return parts.count ? concatenate(builder, (int)node->integer, parts.count, parts.items) : NULL;
+}
+
+static struct ir_node *gather_from_nothing(struct ir_builder *builder, struct ir_node *node) {
+    return index_is(tensor_count(node->operands[0]), 0) ? ir_integer(builder, node->type, 0) : NULL;
+}
+
+// If `tensor` is x times a moderate number, returns x. A larger scale may be what keeps x within 16 bits.
+static struct ir_node *unscaled(struct ir_node *tensor, double *scale) {
+    if ((tensor->op != OP_MUL && tensor->op != OP_DIV) || !dtype_is_float(tensor->type->dtype))
+        return NULL;
+    int side = tensor->op == OP_MUL && tensor->operands[0]->op == OP_CONSTANT ? 0 : 1;
+    if (tensor->operands[side]->op != OP_CONSTANT)
+        return NULL;
+    double factor = tensor->operands[side]->value.real;
+    if (!(fabs(factor) >= 1.0 / 32 && fabs(factor) <= 32))
+        return NULL;
+    *scale *= tensor->op == OP_MUL ? factor : 1 / factor;
+    return tensor->operands[!side];
+}
+
+// Asynchronous copies cannot scale an operand, but the epilogue can scale the result.
+static struct ir_node *scale_after_contraction(struct ir_builder *builder, struct ir_node *node) {
+    double scale = 1;
+    bool moved = false;
+    for (int side = 0; side < 2; side++) {
+        struct ir_node *operand = node->operands[side], *base = tensor_under_view(operand);
+        struct ir_node *plain = unscaled(base, &scale);
+        if (plain && base != operand) {
+            struct ir_node view = *operand;
+            view.operands = &plain;
+            plain = ir_emit(builder, view);
+        }
+        node->operands[side] = plain ? plain : operand;
+        moved |= plain != NULL;
+    }
+    if (!moved)
+        return NULL;
+    enum dtype dtype = node->type->dtype;
+    node->type = ir_with_dtype(builder->context, node->type, dtype_is_half(dtype) ? DTYPE_F32 : dtype);
+    struct ir_node *product = ir_emit(builder, *node);
+    return ir_cast(builder, ir_binary(builder, OP_MUL, product, ir_real(builder, product->type, scale)), dtype);
+}
+
+static const struct {
+    enum ir_op op;
+    bool optimises; // Not needed by the naive lowering.
+    struct ir_node *(*apply)(struct ir_builder *builder, struct ir_node *node);
+} rules[] = {
+    {OP_REDUCE, false, trivial_reduction},
+    {OP_CONTRACT, false, empty_contraction},
+    {OP_CONCAT, false, tidy_concat},
+    {OP_GATHER, false, gather_from_nothing},
+    {OP_CONTRACT, true, scale_after_contraction},
+};
+
+static struct ir_node *apply_rules(struct ir_copier *copier, const struct ir_node *old) {
+    const struct lower_options *options = copier->state;
+    struct ir_node *result = NULL;
+    for (size_t i = 0; !result && i < COUNT_OF(rules); i++) {
+        if (rules[i].op == old->op && !(rules[i].optimises && options->naive)) {
+            struct ir_node node = ir_mapped(copier, old);
+            result = rules[i].apply(copier->builder, &node);
+        }
+    }
+    return result;
+}
+
+static bool simplify(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
+                     struct error *error) {
+    (void)error;
+    struct ir_builder builder = ir_build_main(out);
+    struct ir_copier copier = ir_copier(&builder, in);
+    copier.replace = apply_rules;
+    copier.state = (void *)options;
+    ir_copy_contents(&copier, in->main.body);
+    return true;
+}
+
+const struct ir_pass simplify_pass = {"simplify", IR_GRAPH, IR_GRAPH, simplify};

@@ -1,0 +1,218 @@
+// The map, reduce and naive schedules. All three give each block a tile of the parallel axes and sweep any inner axes a
+// tile at a time; they differ in the tile and its layout.
+#include "ir/scalar.h"
+#include "lower/loop/tiler.h"
+
+struct rows_config {
+    const char *name;
+    struct axis_group groups[2]; // The parallel variables along each axis. With inner axes, the columns are theirs.
+    struct point shape;
+    struct layout layout;
+    const struct index *guide; // The offset by which inner variables are ordered, or NULL.
+};
+
+static bool has_inner_axes(const struct tiler *tiler) {
+    ir_for_nodes (node, tiler->parallel->body)
+        if (node->body)
+            return true;
+    return false;
+}
+
+static struct ir_node *term_of(struct tiler *tiler, const struct ir_node *node) {
+    const ir_nodes *results = &node->body->results;
+    struct ir_node *term = ir_cast(tiler->builder, tiler_value(tiler, results->items[0]), node->type->dtype);
+    if (node->op == OP_FOLD)
+        return term;
+    return ir_binary(tiler->builder, OP_MUL, term,
+                     ir_cast(tiler->builder, tiler_value(tiler, results->items[1]), node->type->dtype));
+}
+
+// When one tile covers the inner axes there is no loop, and sweeps share their loads: the rows stay in registers.
+static struct ir_node *sweep(struct tiler *tiler, const struct ir_node *node) {
+    const struct rows_config *config = tiler->schedule;
+    struct ir_builder *builder = tiler->builder;
+    struct axis_group inner = axis_group_sorted(node->variables, config->guide);
+    const struct index *trips = index_ceil_div_by(axis_group_size(inner), config->shape.at[COLUMN]);
+    bool reduces = node->op != OP_PARALLEL;
+    enum ir_op combine = node->op == OP_FOLD ? (enum ir_op)node->fold.combine : OP_ADD;
+    union scalar identity = reduces ? ir_scalar_identity(combine, node->type->dtype) : (union scalar){0};
+    struct site outer = tiler->site;
+    tiler->site = (struct site){config->shape, config->layout};
+    trips = trips->high == 1 ? index_constant(builder->pool, 1) : trips;
+
+    struct ir_node *total = reduces ? ir_constant(builder, tiler_type(tiler, node->type->dtype), identity) : NULL;
+    struct tile_loop loop = tiler_open_loop(tiler, trips, reduces, &total);
+    const struct index_list *in_range = tiler_bind(tiler, inner, loop.counter, COLUMN, config->shape.at[COLUMN]);
+    tiler->site.guards = index_guard_all(outer.guards, in_range);
+    tiler_evaluate(tiler, node->body);
+    if (reduces) {
+        struct ir_node *term = ir_guarded(builder, in_range, term_of(tiler, node), identity);
+        total = index_is(trips, 1) ? term : ir_binary(builder, combine, total, term);
+    }
+    tiler_close_loop(tiler, &loop, &total);
+    tiler->site = outer;
+    if (!reduces || config->shape.at[COLUMN] == 1)
+        return total;
+    return ir_emit(builder, (struct ir_node){OP_COMBINE, .type = tiler_type(tiler, node->type->dtype),
+                                             IR_OPERANDS(total), .combine = {combine, COLUMN}});
+}
+
+static bool build(struct tiler *tiler, struct rows_config config) {
+    struct index_pool *pool = tiler->builder->pool;
+    tiler->kernel->schedule = config.name;
+    tiler->kernel->threads = WARP_LANES << config.layout.counts[LAYOUT_WARP];
+    tiler->schedule = &config;
+    tiler->nested = sweep;
+    tiler->site = (struct site){config.shape, config.layout, index_list_empty(pool)};
+    if (has_inner_axes(tiler)) {
+        tiler->site.shape.at[COLUMN] = 1;
+        tiler->site.layout = layout_without_axis(&config.layout, COLUMN);
+    }
+    const struct index *tiles[2];
+    for (int axis = ROW; axis <= COLUMN; axis++)
+        tiles[axis] = index_ceil_div_by(axis_group_size(config.groups[axis]), tiler->site.shape.at[axis]);
+    const struct index_list *block = tiler_open_grid(tiler, index_list_of(pool, 2, tiles));
+    for (int axis = ROW; axis <= COLUMN; axis++)
+        tiler->site.guards =
+            index_guard_all(tiler->site.guards, tiler_bind(tiler, config.groups[axis], block->items[axis], axis,
+                                                           tiler->site.shape.at[axis]));
+    tiler_evaluate(tiler, tiler->parallel->body);
+    tiler_close_grid(tiler, block);
+    tiler->schedule = NULL;
+    return true;
+}
+
+static const struct index *offset_of(const struct ir_node *access) {
+    return access ? ir_access_offset(access) : NULL;
+}
+
+static struct rows_config by_rows(const struct tiler *tiler, const char *name, const struct index *guide) {
+    return (struct rows_config){
+        name,
+        {axis_group_sorted(tiler->parallel->variables, guide), axis_group_of(index_list_empty(tiler->builder->pool))},
+        .guide = guide};
+}
+
+// Every thread has its own rows, `run` at a time.
+static void spread_rows(struct rows_config *config, int run, int warps, int repeats, int columns) {
+    config->layout = layout_blocked(ROW, run, INT32_MAX, warps);
+    config->shape = (struct point){{run * warps * WARP_LANES * repeats, columns}};
+}
+
+// A vector must not straddle the end of the range, or its guard would differ from lane to lane.
+static int whole_run(struct axis_group group, const struct index *offset, int limit) {
+    int run = axis_group_run(group, offset, limit);
+    while (axis_group_size(group)->divisor % run)
+        run /= 2;
+    return run;
+}
+
+static int least(int a, int b) {
+    return a < b ? a : b;
+}
+
+bool schedule_naive(struct tiler *tiler) {
+    struct rows_config config = by_rows(tiler, "naive", NULL);
+    spread_rows(&config, 1, 4, 1, 1);
+    return build(tiler, config);
+}
+
+// Each thread turns a small square around in its registers, and a warp's squares make whole sectors both ways.
+static bool build_transposition(struct tiler *tiler, const struct index *across, const struct ir_node *load,
+                                const struct ir_node *store) {
+    enum { WARPS = 4 };
+    struct index_pool *pool = tiler->builder->pool;
+    const struct index_list *variables = tiler->parallel->variables, *others = index_list_empty(pool);
+    for (int i = 0; i < variables->count; i++)
+        if (variables->items[i] != across)
+            others = index_list_append(others, variables->items[i]);
+    struct rows_config config = {
+        "map.transpose", {axis_group_sorted(others, offset_of(load)), axis_group_of(index_list_of(pool, 1, &across))}};
+    int down = whole_run(config.groups[ROW], offset_of(load), access_vector(load));
+    int run = whole_run(config.groups[COLUMN], offset_of(store), access_vector(store));
+    int64_t width = index_extent(across)->high;
+    int lanes = width <= 8 ? 1 : power_of_two_at_least((width + run - 1) / run, down > run ? 8 : 4 * (1 + (run == 1)));
+    layout_extend(&config.layout, LAYOUT_REGISTER, COLUMN, 1, run);
+    layout_extend(&config.layout, LAYOUT_REGISTER, ROW, 1, down);
+    layout_extend(&config.layout, LAYOUT_LANE, COLUMN, run, lanes);
+    layout_extend(&config.layout, LAYOUT_LANE, ROW, down, WARP_LANES / lanes);
+    layout_extend(&config.layout, LAYOUT_WARP, ROW, down * WARP_LANES / lanes, WARPS);
+    config.shape = layout_fragment(&config.layout);
+    if (width <= 8)
+        config.shape.at[COLUMN] = (int)(width + run - 1) / run * run;
+    return build(tiler, config);
+}
+
+bool schedule_map(struct tiler *tiler) {
+    enum { WARPS = 4, BUSY_BLOCKS = 16 };
+    if (has_inner_axes(tiler))
+        return false;
+    const struct ir_node *load = access_largest(tiler->parallel->body, OP_LOAD);
+    const struct ir_node *store = access_largest(tiler->parallel->body, OP_STORE);
+    struct rows_config config = by_rows(tiler, "map", offset_of(store));
+    const struct index *across = axis_group_innermost(config.groups[ROW]);
+    const struct index *down = axis_group_innermost(axis_group_sorted(tiler->parallel->variables, offset_of(load)));
+    if (down != across && access_step(offset_of(load), down) == 1 && access_step(offset_of(load), across) > 1 &&
+        index_extent(across)->high > 0)
+        return build_transposition(tiler, across, load, store);
+    int run = whole_run(config.groups[ROW], offset_of(store), least(access_vector(store), access_vector(load)));
+    // With work to spare, each thread keeps several loads in flight.
+    int64_t blocks = index_typical(axis_group_size(config.groups[ROW])) / run / WARPS / WARP_LANES;
+    spread_rows(&config, run, WARPS, blocks < (int64_t)BUSY_BLOCKS * tiler->sm_count ? 1 : run > 1 ? 2 : 4, 1);
+    return build(tiler, config);
+}
+
+// Neighbouring threads read along a row.
+static void choose_along_rows(const struct tiler *tiler, struct rows_config *config, struct axis_group inner, int run) {
+    enum { MOST_RESIDENT = 32, MOST_THREADS = 512, BUSY_THREADS = 512 };
+    int64_t rows = index_typical(axis_group_size(config->groups[ROW])), vectors = axis_group_size(inner)->high / run;
+    int each = run > 1 ? MOST_RESIDENT / run : MOST_RESIDENT / 4;
+    int threads = power_of_two_at_least((vectors - 1) / each + 1, MOST_THREADS);
+    // Fewer threads to a row cost fewer shuffles, but too few leave sectors or the GPU half used.
+    while (threads < vectors && threads < MOST_THREADS &&
+           (threads * run < WARP_LANES ||
+            (rows < (int64_t)BUSY_THREADS * tiler->sm_count / threads && 2 * (int64_t)threads <= vectors)))
+        threads *= 2;
+    bool resident = vectors <= (int64_t)threads * each;
+    config->name = resident ? "reduce.resident" : "reduce.streamed";
+    config->layout = layout_blocked(COLUMN, run, run * threads, threads > 128 ? threads / WARP_LANES : 4);
+    config->shape = layout_fragment(&config->layout);
+    config->shape.at[COLUMN] *= resident ? (int)(vectors - 1) / threads + 1 : 2;
+}
+
+// Neighbouring threads read neighbouring rows.
+static void choose_across_rows(const struct tiler *tiler, struct rows_config *config, struct axis_group inner,
+                               int run) {
+    enum { MOST_UNROLLED = 12, BUSY_THREADS = 256 };
+    int64_t rows = index_typical(axis_group_size(config->groups[ROW])) / run, length = axis_group_size(inner)->high;
+    config->name = "reduce.columns";
+    if (length <= WARP_LANES || rows >= (int64_t)BUSY_THREADS * tiler->sm_count) {
+        int64_t innermost = inner.extents->count ? inner.extents->items[inner.extents->count - 1]->high : 1;
+        int64_t columns = length <= MOST_UNROLLED ? length : innermost <= 8 ? innermost : 4;
+        spread_rows(config, run, 4, 1, columns > 1 ? (int)columns : 1);
+        return;
+    }
+    int lanes = power_of_two_at_least(rows, run > 1 ? 4 : 8);
+    int warps = power_of_two_at_least(length * lanes / WARP_LANES / 4, 8);
+    config->layout = layout_blocked(ROW, run, run * lanes, warps);
+    config->shape = layout_fragment(&config->layout);
+    config->shape.at[COLUMN] *= length > config->shape.at[COLUMN] ? 2 : 1;
+}
+
+bool schedule_reduce(struct tiler *tiler) {
+    const struct ir_node *first = NULL;
+    ir_for_nodes (node, tiler->parallel->body)
+        first = first || !node->body ? first : node;
+    if (!first)
+        return false;
+    const struct ir_node *load = access_largest(first->body, OP_LOAD);
+    struct rows_config config = by_rows(tiler, NULL, offset_of(load));
+    struct axis_group inner = axis_group_sorted(first->variables, config.guide);
+    uint64_t along = (uint64_t)access_step(config.guide, axis_group_innermost(inner)) - 1;
+    uint64_t across = (uint64_t)access_step(config.guide, axis_group_innermost(config.groups[ROW])) - 1;
+    if (along < across && axis_group_size(inner)->high > 9)
+        choose_along_rows(tiler, &config, inner, whole_run(inner, config.guide, access_vector(load)));
+    else
+        choose_across_rows(tiler, &config, inner, whole_run(config.groups[ROW], config.guide, access_vector(load)));
+    return build(tiler, config);
+}

@@ -1,0 +1,61 @@
+// The schedule pass: gives each loop kernel to the first schedule that covers it.
+#include "lower/loop/tiler.h"
+
+static bool (*const schedules[])(struct tiler *tiler) = {schedule_contract, schedule_map, schedule_reduce,
+                                                         schedule_naive};
+
+static void schedule_kernel(struct tiler *tiler, const struct ir_function *old) {
+    for (int i = 0; i < old->body->parameters.count; i++) {
+        const struct ir_node *parameter = old->body->parameters.items[i];
+        tiler->copier.values[parameter->id] = ir_parameter(tiler->builder, parameter->type);
+    }
+    tiler->parallel = old->body->nodes.items[old->body->nodes.count - 1];
+    size_t next = tiler->options->naive ? COUNT_OF(schedules) - 1 : 0;
+    while (!schedules[next](tiler))
+        next++;
+}
+
+// `state` maps each kernel's name to the tiler that scheduled it.
+static struct ir_node *pass_scratch(struct ir_copier *copier, const struct ir_node *old) {
+    struct ir_builder *host = copier->builder;
+    if (old->op != OP_LAUNCH)
+        return NULL;
+    const struct tiler *tiler = map_get_string(copier->state, old->launch.kernel);
+    struct ir_node launch = ir_mapped(copier, old);
+    ir_nodes arguments = {launch.operands, launch.operand_count, launch.operand_count};
+    for (int i = 0; i < tiler->scratch.count; i++) {
+        struct scratch_buffer buffer = tiler->scratch.items[i];
+        VECTOR_PUSH(
+            host->arena, &arguments,
+            ir_emit(host, (struct ir_node){buffer.op, .type = buffer.type, .index = index_constant(host->pool, -1)}));
+    }
+    launch.operands = arguments.items;
+    launch.operand_count = arguments.count;
+    return ir_emit(host, launch);
+}
+
+static bool schedule(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
+                     struct error *error) {
+    const struct gpu *gpu = gpu_of_target(in->target);
+    if (!gpu)
+        return error_set(error, "there are no schedules for sm_%d", in->target.sm);
+    struct ir_builder host = ir_build_main(out);
+    struct ir_copier copier = ir_copier(&host, in);
+    struct map tilers = {&out->arena};
+    for (int i = 0; i < in->kernels.count; i++) {
+        const struct ir_function *old = in->kernels.items[i];
+        struct tiler *tiler = ARENA_NEW(&out->arena, struct tiler);
+        *tiler = (struct tiler){options, gpu, in->target, options->sm_count ? options->sm_count : gpu->sm_count};
+        tiler->builder = ARENA_NEW(&out->arena, struct ir_builder);
+        *tiler->builder = ir_build_kernel(out, old->name, &tiler->kernel);
+        tiler->copier = (struct ir_copier){tiler->builder, copier.values};
+        schedule_kernel(tiler, old);
+        map_put_string(&tilers, old->name, tiler);
+    }
+    copier.replace = pass_scratch;
+    copier.state = &tilers;
+    ir_copy_contents(&copier, in->main.body);
+    return true;
+}
+
+const struct ir_pass schedule_pass = {"schedule", IR_LOOP, IR_TILE_LEVEL, schedule};

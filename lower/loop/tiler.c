@@ -1,0 +1,138 @@
+// Evaluates scalar regions on tiles, and builds the control flow of tile kernels.
+#include "lower/loop/tiler.h"
+
+#include <assert.h>
+
+const struct ir_type *tiler_type(const struct tiler *tiler, enum dtype dtype) {
+    return ir_tile_type(tiler->builder->context, IR_TILE, dtype, tiler->site.shape, &tiler->site.layout);
+}
+
+struct ir_node *tiler_value(struct tiler *tiler, const struct ir_node *value) {
+    struct ir_node *tile = tiler->copier.values[value->id];
+    if (value->type->kind != IR_SCALAR)
+        return tile;
+    const struct ir_type *type = tiler_type(tiler, value->type->dtype);
+    if (value->op == OP_CONSTANT)
+        return ir_constant(tiler->builder, type, value->value);
+    return tile->type == type
+               ? tile
+               : ir_emit(tiler->builder, (struct ir_node){OP_BROADCAST, .type = type, IR_OPERANDS(tile)});
+}
+
+struct ir_node tiler_access(struct tiler *tiler, const struct ir_node *access, const struct index_list *guards) {
+    struct ir_node node = {access->op, .access = access->access};
+    node.access.coordinates = index_list_substitute(access->access.coordinates, &tiler->copier.bindings);
+    guards = index_guard_all(guards, index_list_substitute(access->access.guards, &tiler->copier.bindings));
+    node.access.guards = index_guard_inside(guards, node.access.coordinates, access->operands[0]->type->shape);
+    return node;
+}
+
+static struct ir_node *evaluate_node(struct tiler *tiler, const struct ir_node *old) {
+    struct ir_builder *builder = tiler->builder;
+    if (old->body)
+        return tiler->nested(tiler, old);
+    if (old->op == OP_CONSTANT)
+        return NULL;
+    struct ir_node *operands[3] = {0};
+    struct ir_node node = *old;
+    for (int i = 0; i < old->operand_count; i++)
+        operands[i] = tiler_value(tiler, old->operands[i]);
+    if (old->op == OP_LOAD || old->op == OP_STORE)
+        node = tiler_access(tiler, old, tiler->site.guards);
+    else if (old->op == OP_INDEX || old->op == OP_HOLDS)
+        node = ir_mapped(&tiler->copier, old);
+    if (old->op == OP_STORE && tiler->arrange)
+        operands[1] = tiler->arrange(tiler, old, operands[1]);
+    if (old->op == OP_BIND) {
+        const struct index *extent = index_substitute(index_extent(old->variables->items[0]), &tiler->copier.bindings);
+        const struct index *variable = ir_new_variable(builder, extent);
+        index_bind(&tiler->copier.bindings, old->variables->items[0], variable);
+        node.variables = index_list_of(builder->pool, 1, &variable);
+    }
+    node.type = old->type->kind == IR_SCALAR ? tiler_type(tiler, old->type->dtype) : old->type;
+    node.operands = operands;
+    node.operand_count = old->operand_count;
+    return ir_emit(builder, node);
+}
+
+void tiler_evaluate(struct tiler *tiler, const struct ir_region *region) {
+    const char *location = tiler->builder->location;
+    ir_for_nodes (node, region) {
+        tiler->builder->location = node->location;
+        tiler->copier.values[node->id] = evaluate_node(tiler, node);
+    }
+    tiler->builder->location = location;
+}
+
+const struct index_list *tiler_bind(struct tiler *tiler, struct axis_group group, const struct index *tile, int axis,
+                                    int side) {
+    const struct index *within = index_axis(axis, index_constant(tile->pool, side));
+    return axis_group_bind(group, index_add(index_mul_by(tile, side), within), &tiler->copier.bindings);
+}
+
+struct ir_node *tiler_scratch(struct tiler *tiler, enum ir_op op, enum dtype dtype, const struct index_list *shape) {
+    const struct ir_type *type = ir_buffer_type(tiler->builder->context, dtype, shape, NULL);
+    VECTOR_PUSH(tiler->builder->arena, &tiler->scratch, (struct scratch_buffer){op, type});
+    return ir_kernel_parameter(tiler->builder, type);
+}
+
+const struct index_list *tiler_open_grid(struct tiler *tiler, const struct index_list *extents) {
+    struct ir_builder *builder = tiler->builder;
+    const struct index_list *coordinates = index_identity(extents);
+    for (int i = 0; i < extents->count; i++)
+        if (!index_is(extents->items[i], 1))
+            coordinates = index_list_replace(coordinates, i, ir_new_variable(builder, extents->items[i]));
+    ir_open_region(builder);
+    return coordinates;
+}
+
+void tiler_close_grid(struct tiler *tiler, const struct index_list *coordinates) {
+    const struct index_list *variables = index_list_empty(coordinates->pool);
+    for (int i = 0; i < coordinates->count; i++)
+        if (!index_is_constant(coordinates->items[i]))
+            variables = index_list_append(variables, coordinates->items[i]);
+    tiler_close(tiler, (struct ir_node){OP_GRID, .variables = variables});
+}
+
+struct tile_loop tiler_open_loop(struct tiler *tiler, const struct index *trips, int count, struct ir_node **carried) {
+    struct ir_builder *builder = tiler->builder;
+    assert(count <= MOST_CARRIED);
+    if (index_is(trips, 1))
+        return (struct tile_loop){index_constant(builder->pool, 0)};
+    struct tile_loop loop = {ir_new_variable(builder, trips), count};
+    ir_open_region(builder);
+    for (int i = 0; i < count; i++) {
+        loop.initial[i] = carried[i];
+        carried[i] = ir_parameter(builder, carried[i]->type);
+    }
+    return loop;
+}
+
+void tiler_close_loop(struct tiler *tiler, struct tile_loop *loop, struct ir_node **carried) {
+    struct ir_builder *builder = tiler->builder;
+    if (index_is_constant(loop->counter))
+        return;
+    struct ir_node node = {OP_FOR, .type = ir_tuple_of(builder, loop->count, carried), .operand_count = loop->count,
+                           .operands = loop->initial, .variables = index_list_of(builder->pool, 1, &loop->counter)};
+    node.body = ir_close_region(builder, loop->count, carried);
+    struct ir_node *results = ir_emit(builder, node);
+    for (int i = 0; i < loop->count; i++)
+        carried[i] = ir_extract(builder, results, i);
+}
+
+const struct index *tiler_let(struct tiler *tiler, const struct index *value, const struct index *extent) {
+    struct ir_builder *builder = tiler->builder;
+    if (index_is(extent, 1))
+        return index_constant(builder->pool, 0);
+    const struct index_atom *atom = index_as_atom(value);
+    if (atom && atom->kind == ATOM_VARIABLE && atom->left == extent)
+        return value;
+    const struct index *variable = ir_new_variable(builder, extent);
+    ir_emit(builder, (struct ir_node){OP_LET, .let = {index_list_of(builder->pool, 1, &variable), value}});
+    return variable;
+}
+
+void tiler_close(struct tiler *tiler, struct ir_node node) {
+    node.body = ir_close_region(tiler->builder, 0, NULL);
+    ir_emit(tiler->builder, node);
+}

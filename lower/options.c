@@ -1,0 +1,44 @@
+// The settings that force a choice of the lowering.
+#include "lower/lower.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const struct {
+    const char *key;
+    size_t offset;
+    int most;
+} numbers[] = {
+    {"contract.rows", offsetof(struct lower_options, contract.rows), 256},
+    {"contract.columns", offsetof(struct lower_options, contract.columns), 256},
+    {"contract.stages", offsetof(struct lower_options, contract.stages), 8},
+    {"contract.splits", offsetof(struct lower_options, contract.splits), 16},
+    {"sm_count", offsetof(struct lower_options, sm_count), 1024},
+};
+
+bool lower_options_set(struct lower_options *options, const char *key, const char *value, struct error *error) {
+    static const char *const loops[] = {"any", "fma", "mma", "wgmma"};
+    if (!strcmp(key, "contract.loop")) {
+        for (size_t i = 0; i < COUNT_OF(loops); i++) {
+            if (!strcmp(value, loops[i])) {
+                options->contract.loop = (enum main_loop)i;
+                return true;
+            }
+        }
+        return error_set(error, "contract.loop must be any, fma, mma or wgmma, not '%s'", value);
+    }
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        if (strcmp(key, numbers[i].key) != 0)
+            continue;
+        char *end = NULL;
+        long number = strtol(value, &end, 10);
+        if (end == value || *end || number < 0 || number > numbers[i].most)
+            return error_set(error, "%s must be a number from 0 to %d, not '%s'", key, numbers[i].most, value);
+        memcpy((char *)options + numbers[i].offset, &(int){(int)number}, sizeof(int));
+        return true;
+    }
+    return error_set(error,
+                     "unknown setting '%s'; the lowering's settings are contract.loop, contract.rows, "
+                     "contract.columns, contract.stages, contract.splits and sm_count",
+                     key);
+}
