@@ -26,7 +26,7 @@ static struct ir_node *constant_operands(struct ir_builder *builder, struct ir_n
         return NULL;
     union scalar values[3];
     for (int i = 0; i < node->operand_count; i++) {
-        if (node->operands[i]->op != OP_CONSTANT)
+        if (node->operands[i]->op != OP_CONSTANT || node->operands[i]->type->kind == IR_VECTOR)
             return NULL;
         values[i] = node->operands[i]->value;
     }
@@ -81,7 +81,11 @@ static struct ir_node *round_trip(struct ir_builder *builder, struct ir_node *no
 }
 
 static struct ir_node *known_index(struct ir_builder *builder, struct ir_node *node) {
-    bool on_host = builder->module->level != IR_GRAPH && builder->region == builder->module->main.body;
+    const struct ir_region *top = builder->region;
+    while (top->parent)
+        top = top->parent;
+    // The host has no `constant`. A graph's values, and a recipe's, are tensors.
+    bool on_host = top == builder->module->main.body && node->type->kind == IR_SCALAR;
     return index_is_constant(node->index) && !on_host ? ir_integer(builder, node->type, node->index->constant) : NULL;
 }
 

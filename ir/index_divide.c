@@ -79,6 +79,43 @@ static const struct index *common_factor(struct index_term term, const struct in
     return factor;
 }
 
+// The position of the one atom of a term that varies, or -1.
+static int only_varying_atom(struct index_term term) {
+    int found = -1;
+    for (int i = 0; i < term.product->degree; i++) {
+        if (!index_atom_varies(term.product->atoms[i]))
+            continue;
+        if (found >= 0)
+            return -1;
+        found = i;
+    }
+    return found;
+}
+
+// A stride that is a sum is spread over several terms: this gives n + 1 for either term in d0 of n*d0 + d0 + d1. Only
+// the part of its numeric factor that `divisor` shares is kept. NULL if the term is not one of several such.
+static const struct index *spread_factor(const struct index *a, struct index_term term, const struct index *divisor) {
+    int place = only_varying_atom(term), parts = 0;
+    const struct index *weight = index_constant(a->pool, 0);
+    for (int i = 0; place >= 0 && i < a->term_count; i++) {
+        int other = only_varying_atom(a->terms[i]);
+        if (other >= 0 && a->terms[i].product->atoms[other] == term.product->atoms[place]) {
+            weight = index_add_plain(weight, index_term_without(a->pool, a->terms[i], other), 1);
+            parts++;
+        }
+    }
+    int64_t spare = parts > 1 ? weight->divisor / number_gcd(weight->divisor, divisor->divisor) : 0;
+    return spare ? index_exact_div(weight, index_constant(a->pool, spare)) : NULL;
+}
+
+static bool is_step(const struct index *factor, const struct index *a, const struct index *divisor,
+                    struct division *division) {
+    if (!factor || index_is(factor, 1) || factor == divisor || !index_exact_div(divisor, factor))
+        return false;
+    *division = split(a, factor);
+    return is_below(division->rest, factor);
+}
+
 // Finds a factor of the divisor with a = factor * quotient + rest and 0 <= rest < factor. The rest then cannot affect
 // the result of the division.
 static const struct index *find_step(const struct index *a, const struct index *divisor, struct division *division) {
@@ -88,10 +125,12 @@ static const struct index *find_step(const struct index *a, const struct index *
     for (int i = 0; i <= a->term_count; i++) {
         const struct index *factor =
             i < a->term_count ? common_factor(a->terms[i], divisor) : index_constant(a->pool, shared);
-        if (index_is(factor, 1) || factor == divisor || !index_exact_div(divisor, factor))
-            continue;
-        *division = split(a, factor);
-        if (is_below(division->rest, factor))
+        if (is_step(factor, a, divisor, division))
+            return factor;
+    }
+    for (int i = 0; divisor->term_count && i < a->term_count; i++) {
+        const struct index *factor = spread_factor(a, a->terms[i], divisor);
+        if (is_step(factor, a, divisor, division))
             return factor;
     }
     return NULL;

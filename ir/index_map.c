@@ -107,9 +107,26 @@ static struct digit *take_next_digit(struct digits *digits, int axis, const stru
     return best;
 }
 
+static bool lies_below(const struct digit *low, const struct digit *high) {
+    const struct index *span = index_mul(low->weight, low->extent);
+    return index_exact_div(high->weight, span) || index_proves(index_sub(high->weight, span), NULL);
+}
+
+// Whether a position tells each digit's value, which d0 + d1 does not.
+static bool stay_apart(const struct digits *digits) {
+    for (const struct digit *digit = digits->items; digit < digits->items + digits->count; digit++) {
+        if (!index_proves(digit->weight, NULL))
+            return false;
+        for (const struct digit *other = digits->items; other < digit; other++)
+            if (!lies_below(digit, other) && !lies_below(other, digit))
+                return false;
+    }
+    return true;
+}
+
 const struct index *index_complement(const struct index *position, const struct index_list *shape) {
     struct digits digits;
-    if (!read_digits(position, &digits))
+    if (!read_digits(position, &digits) || !stay_apart(&digits))
         return NULL;
     const struct index *number = index_constant(shape->pool, 0), *weight = index_constant(shape->pool, 1);
     int taken = 0;
