@@ -1,6 +1,7 @@
 // Scalar arithmetic. Where LLVM leaves a case undefined and PTX does not, the PTX instruction is written directly.
 #include "codegen/emit.h"
 
+#include <llvm-c/Target.h>
 #include <math.h>
 
 // An op is one LLVM instruction, a comparison or an intrinsic. The floating-point ops that are left are libdevice's.
@@ -161,10 +162,22 @@ struct parts emit_arithmetic(struct emitter *emitter, const struct ir_node *node
     return emit_one_part(emitter, emit_narrow(emitter, result, node->type->dtype));
 }
 
+// LLVM turns a select on `a and b` into a select for each, which suits a machine that cannot combine predicates. The
+// GPU does that for free within a comparison.
+static LLVMValueRef select_part(const struct emitter *emitter, LLVMValueRef condition, LLVMValueRef a, LLVMValueRef b) {
+    LLVMTypeRef type = LLVMTypeOf(a);
+    int bits = (int)LLVMSizeOfTypeInBits(LLVMGetModuleDataLayout(emitter->module), type);
+    if (!LLVMIsABinaryOperator(condition) || bits < 16)
+        return LLVMBuildSelect(emitter->builder, condition, a, b, "");
+    const char *text = arena_format(emitter->arena, "selp.b%d =, ?, ?, ?;", bits);
+    return emit_assembly(emitter, (struct assembly){text, EMIT_INPUTS(a, b, condition), type, 1, .pure = true})
+        .items[0];
+}
+
 struct parts emit_select(struct emitter *emitter, const struct ir_node *node) {
     struct parts a = emitter->values[node->operands[1]->id], b = emitter->values[node->operands[2]->id];
     struct parts result = emit_new_parts(emitter, a.count);
     for (int i = 0; i < a.count; i++)
-        result.items[i] = LLVMBuildSelect(emitter->builder, emit_operand(emitter, node, 0), a.items[i], b.items[i], "");
+        result.items[i] = select_part(emitter, emit_operand(emitter, node, 0), a.items[i], b.items[i]);
     return result;
 }

@@ -66,6 +66,11 @@ static struct parts shuffle(struct emitter *emitter, const struct ir_node *node)
     return emit_from_words(emitter, node->type, shuffled);
 }
 
+static struct parts elect(struct emitter *emitter, const struct ir_node *node) {
+    (void)node;
+    return emit_assembly(emitter, (struct assembly){"elect.sync _|=, -1;", {0}, emit_integer_type(emitter, 1), 1});
+}
+
 static struct parts mma(struct emitter *emitter, const struct ir_node *node) {
     bool tf32 = node->integer == DTYPE_F32;
     const char *element = tf32 ? "tf32" : dtype_name((enum dtype)node->integer);
@@ -102,6 +107,7 @@ emit_function *const emit_warp_ops[OP_COUNT] = {
     [OP_SET_REGISTERS] = set_registers,
     [OP_SHUFFLE] = shuffle,
     [OP_UNIFORM] = shuffle,
+    [OP_ELECT] = elect,
     [OP_MMA] = mma,
     [OP_WGMMA] = wgmma,
 };

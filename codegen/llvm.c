@@ -36,10 +36,14 @@ static void initialise_llvm(void) {
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
-    // The C API has no other way to set these: 32-bit shared addresses, no fused multiply-add that was not written, and
-    // the exact square root inside libdevice.
-    const char *const arguments[] = {"stair", "-nvptx-short-ptr", "-nvptx-fma-level=0",
-                                     "-nvvm-reflect-add=__CUDA_PREC_SQRT=1"};
+    // The C API has no other way to set these.
+    const char *const arguments[] = {
+        "stair",
+        "-nvptx-short-ptr",                     // Shared addresses have 32 bits.
+        "-nvptx-fma-level=0",                   // No multiply and add are fused unless written so.
+        "-nvvm-reflect-add=__CUDA_PREC_SQRT=1", // libdevice takes exact square roots.
+        "-disable-lsr",                         // It gives each address in a loop a counter; ptxas does better.
+    };
     LLVMParseCommandLineOptions(COUNT_OF(arguments), arguments, "");
 }
 

@@ -126,6 +126,10 @@ bool verify_rule_uniform(struct verifier *verifier, const struct ir_node *node) 
     return expect_scalars(verifier, node, 0, 1, DTYPE_I32) && expect_scalar_result(verifier, node, DTYPE_I32);
 }
 
+bool verify_rule_elect(struct verifier *verifier, const struct ir_node *node) {
+    return expect_scalar_result(verifier, node, DTYPE_BOOL);
+}
+
 bool verify_rule_mbarrier(struct verifier *verifier, const struct ir_node *node) {
     return expect_no_result(verifier, node) && expect_predicate(verifier, node) &&
            expect_shared_address(verifier, node, 1) &&
