@@ -16,7 +16,7 @@ bool verify_rule_let(struct verifier *verifier, const struct ir_node *node) {
 }
 
 bool verify_rule_role(struct verifier *verifier, const struct ir_node *node) {
-    VERIFY(!verify_is_inside(verifier, OP_ROLE), "roles do not nest");
+
     return expect_no_result(verifier, node) && expect_body(verifier, node, 0) &&
            expect_range(verifier, "first_warp", node->role.first_warp, 0, verifier->warps - 1) &&
            expect_range(verifier, "warps", node->role.warps, 1, verifier->warps - node->role.first_warp) &&

@@ -23,7 +23,7 @@ struct ir_node *element_load(struct kernel_writer *writer, struct ir_node *buffe
     struct ir_node *load =
         ir_emit(builder, (struct ir_node){OP_LOAD, .type = ir_scalar_type(builder->context, buffer->type->dtype),
                                           IR_OPERANDS(parameter), .access = {place.coordinates, guards}});
-    if (load->op == OP_LOAD && buffer->op != OP_WEIGHT &&
+    if (load->op == OP_LOAD && (buffer->op != OP_WEIGHT || writer->group->root->op != OP_CONTRACT) &&
         (!writer->main_load ||
          index_typical(tensor_count(buffer)) > index_typical(tensor_count(writer->main_load->operands[0]))))
         writer->main_load = load;
@@ -111,7 +111,8 @@ static const struct index *bind_variable(struct kernel_writer *writer, struct ir
                                          const struct index *extent) {
     struct ir_builder *builder = &writer->builder;
     const void *key[] = {value, extent, builder->region};
-    const struct index *variable = map_get(&writer->variables, (const void *)key, sizeof key);
+    const struct index *variable = index_is(extent, 1) ? index_constant(builder->pool, 0)
+                                                       : map_get(&writer->variables, (const void *)key, sizeof key);
     if (!variable) {
         variable = ir_new_variable(builder, extent);
         ir_emit(builder,

@@ -51,10 +51,29 @@ static void enrol(struct fusion *fusion, struct ir_node *node, struct group *gro
     VECTOR_PUSH(fusion->arena, &group->members, node);
 }
 
+// A reduction computes every element of its operand anyway. If that takes several loads, the values on the way join
+// its group, so that later readers can have them stored instead of computing them again.
+static void adopt(struct fusion *fusion, struct ir_node *node, struct group *group, struct value_plan place) {
+    const struct value_plan *plan = plan_of(fusion, node);
+    if (plan->group || plan->cost.loads < 2 || node->op == OP_VIEW || fusion->options->naive)
+        return;
+    for (int i = 0; ir_op_has(node->op, IR_POINTWISE) && i < node->operand_count; i++)
+        adopt(fusion, node->operands[i], group, place);
+    enrol(fusion, node, group, place);
+}
+
 static void start_group(struct fusion *fusion, struct ir_node *root, const struct index_list *columns) {
     const struct index_list *shape = root->type->shape;
-    enrol(fusion, root, new_group(fusion, root, columns),
-          (struct value_plan){MEMBER_BY_ROW, .row = index_flatten(index_identity(shape), shape)});
+    struct group *group = new_group(fusion, root, columns);
+    if (root->op == OP_REDUCE) {
+        const struct index_list *whole = root->operands[0]->type->shape, *axes = index_identity(whole);
+        struct value_plan place = {
+            MEMBER_BY_ELEMENT, .row = index_flatten(index_list_slice(axes, 0, shape->count), shape),
+            .column = index_flatten(index_list_slice(axes, shape->count, columns->count), columns)};
+        if (index_invert(index_flatten(axes, whole), whole, place.row))
+            adopt(fusion, root->operands[0], group, place);
+    }
+    enrol(fusion, root, group, (struct value_plan){MEMBER_BY_ROW, .row = index_flatten(index_identity(shape), shape)});
 }
 
 static bool is_given(const struct fusion *fusion, const struct ir_node *node) {

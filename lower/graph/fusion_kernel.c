@@ -58,7 +58,7 @@ static struct ir_node *write_reduction(struct group_writer *self, const struct i
     struct ir_builder *builder = &self->writer.builder;
     ir_open_region(builder);
     struct ir_node *term =
-        reduce == self->writer.group->root
+        plan_of(self->writer.fusion, reduce->operands[0])->group != self->writer.group
             ? element_read(&self->writer, reduce->operands[0],
                            unguarded(index_list_join(self->rows.coordinates, self->columns.coordinates)))
             : member_value(self, reduce->operands[0]);
@@ -116,6 +116,8 @@ static struct ir_node *compute_member(struct group_writer *self, const struct ir
         return write_contraction(self, member);
     if (member == writer->group->root)
         return element_read(writer, member, unguarded(self->rows.coordinates));
+    if (member->op == OP_GATHER || member->op == OP_CONCAT)
+        return element_read(writer, member, unguarded(coordinates_of(self, member)));
     if (member->op == OP_VIEW) {
         element_credit(writer, member);
         return member_value(self, member->operands[0]);
@@ -144,7 +146,8 @@ static int64_t main_address(const struct group_writer *self, const struct ir_nod
     const struct value_plan *plan = plan_of(self->writer.fusion, member);
     const struct ir_node *load = self->writer.main_load;
     const struct index *row = index_at(plan->row, coordinates);
-    if (!load || (group->root->op == OP_CONTRACT && !fusion_is_plain_sum(self->writer.fusion, group->root)))
+    bool is_minor = !load || index_typical(tensor_count(load->operands[0])) < index_typical(tensor_count(member)) / 16;
+    if (is_minor || (group->root->op == OP_CONTRACT && !fusion_is_plain_sum(self->writer.fusion, group->root)))
         return index_typical(row);
     index_bindings bindings = {0};
     const struct index_list *at = index_unflatten(row, group->rows);

@@ -72,8 +72,10 @@ static void copy_tile(struct contract_schedule *self, const struct contract_job 
     int warps = warp_count(&self->config), run = factor->run;
     while (run * warps * WARP_LANES > shape.at[ROW] * shape.at[COLUMN])
         run /= 2;
-    struct layout layout = for_side(
-        self, side, layout_blocked(factor->axis, run, layout_fragment(slot->type->layout).at[factor->axis], warps));
+    int extent = layout_fragment(slot->type->layout).at[factor->axis];
+    while (run * warps * WARP_LANES > extent * shape.at[!factor->axis])
+        extent *= 2;
+    struct layout layout = for_side(self, side, layout_blocked(factor->axis, run, extent, warps));
     // Steps past the end copy zeros, which keeps the loop free of branches.
     const struct index_list *guards = index_guard(index_list_empty(step->pool), index_less(step, job->steps));
     guards = index_guard_all(guards, tiler_bind(tiler, self->problem.free[side], job->tile[side], ROW, shape.at[ROW]));
