@@ -18,6 +18,8 @@ extern "C" {
 //   seed     chooses the order in which blocks and warps run
 //   stats    1 turns on counting; setting it clears the counts
 //   threads  host threads that run blocks; the default is one for each processor
+//   watchdog the backward branches that a block may take before it counts as hung
+//   vectors  0 uses only the plain scalar routines, which give the same bits
 int stair_emu_configure(const char *key, const char *value);
 
 // The full report of the calling thread's last failed call, or "". It is valid until that thread's next call.

@@ -1,0 +1,285 @@
+// Graphs. A node's parameters are copied when it is added, and again when the graph is instantiated; nodes that do not
+// depend on each other run in a seeded order.
+#include "emulator/driver/driver.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct node {
+    CUgraphNode handle;
+    CUgraph graph;
+    size_t index;
+    uint64_t rank; // greater than that of every node that it depends on
+    struct work work;
+    struct node *next;
+};
+
+struct graph {
+    struct node *first, *last;
+    size_t count;
+    uint64_t random;
+};
+
+struct turn {
+    uint64_t rank;
+    size_t index;
+};
+
+struct executable {
+    CUgraph graph;
+    size_t count;
+    struct work *works; // by node
+    struct turn *turns;
+};
+
+static void destroy_graph(void *object) {
+    struct graph *graph = object;
+    for (struct node *node = graph->first, *next = NULL; node; node = next) {
+        next = node->next;
+        handle_destroy(node->handle);
+        free(node->work.data);
+        free(node);
+    }
+    free(graph);
+}
+
+CUresult graph_create(CUgraph *handle) {
+    struct graph *graph = malloc(sizeof *graph);
+    *handle = graph ? handle_create(OBJECT_GRAPH, graph, destroy_graph) : NULL;
+    if (!*handle) {
+        free(graph);
+        return driver_out_of_memory();
+    }
+    *graph = (struct graph){.random = driver.settings.seed};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphCreate(CUgraph *phGraph, unsigned int flags) {
+    DRIVER_CALL(NEED_CONTEXT, phGraph && !flags ? graph_create(phGraph)
+                                                : driver_invalid("a flag is unknown, or the result pointer is NULL"));
+}
+
+static CUresult destroy(enum object_kind kind, const void *handle) {
+    if (!handle_object(kind, handle))
+        return CUDA_ERROR_INVALID_VALUE;
+    handle_destroy(handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph hGraph) {
+    DRIVER_CALL(NEED_INIT, destroy(OBJECT_GRAPH, hGraph));
+}
+
+static CUresult rank_after(CUgraph graph, const CUgraphNode *dependencies, size_t count, uint64_t *rank) {
+    for (size_t i = 0; i < count; i++) {
+        const struct node *dependency = dependencies ? handle_object(OBJECT_NODE, dependencies[i]) : NULL;
+        if (!dependency || dependency->graph != graph)
+            return driver_invalid("dependency %zu is not a node of the graph", i);
+        for (size_t j = 0; j < i; j++)
+            if (dependencies[j] == dependencies[i])
+                return driver_invalid("dependency %zu is listed twice", i);
+        if (dependency->rank > *rank)
+            *rank = dependency->rank;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult graph_add(CUgraphNode *handle, CUgraph graph_handle, const CUgraphNode *dependencies, size_t count,
+                   struct work *work) {
+    struct graph *graph = handle_object(OBJECT_GRAPH, graph_handle);
+    uint64_t rank = 0;
+    CUresult status = !graph ? CUDA_ERROR_INVALID_VALUE : DRIVER_RESULT(handle, NULL);
+    if (!status)
+        status = rank_after(graph_handle, dependencies, count, &rank);
+    struct node *node = status ? NULL : malloc(sizeof *node);
+    CUgraphNode created = node ? handle_create(OBJECT_NODE, node, NULL) : NULL;
+    if (!created || !graph) {
+        free(node);
+        free(work->data);
+        return status ? status : driver_out_of_memory();
+    }
+    *node = (struct node){created, graph_handle, graph->count++, rank + 1 + (random_next(&graph->random) >> 48), *work};
+    *(graph->first ? &graph->last->next : &graph->first) = node;
+    graph->last = node;
+    return DRIVER_RESULT(handle, created);
+}
+
+// The body of a call that adds the node that `prepare` puts in `work`.
+#define ADD_NODE(prepare)                                                                                              \
+    struct work work = {0};                                                                                            \
+    CUresult status = driver_enter(__func__, NEED_CONTEXT);                                                            \
+    status = status ? status : (prepare);                                                                              \
+    return driver_leave(status ? status : graph_add(phGraphNode, hGraph, dependencies, numDependencies, &work))
+
+static CUresult require_context(CUcontext context) {
+    return context == (CUcontext)&driver.context
+               ? CUDA_SUCCESS
+               : driver_fail(CUDA_ERROR_INVALID_CONTEXT, "that is not the primary context");
+}
+
+static CUresult prepare_copy(const CUDA_MEMCPY3D *request, CUcontext context, struct work *work) {
+    CUresult status = require_context(context);
+    return status ? status : transfer_prepare_copy(request, work);
+}
+
+static CUresult prepare_fill(const CUDA_MEMSET_NODE_PARAMS *request, CUcontext context, struct work *work) {
+    CUresult status = require_context(context);
+    return status ? status : transfer_prepare_fill(request, work);
+}
+
+CUresult cuGraphAddKernelNode_v2(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
+                                 size_t numDependencies, const CUDA_KERNEL_NODE_PARAMS *nodeParams) {
+    ADD_NODE(module_prepare_launch(nodeParams, &work));
+}
+
+CUresult cuGraphAddMemcpyNode(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
+                              size_t numDependencies, const CUDA_MEMCPY3D *copyParams, CUcontext ctx) {
+    ADD_NODE(prepare_copy(copyParams, ctx, &work));
+}
+
+CUresult cuGraphAddMemsetNode(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
+                              size_t numDependencies, const CUDA_MEMSET_NODE_PARAMS *memsetParams, CUcontext ctx) {
+    ADD_NODE(prepare_fill(memsetParams, ctx, &work));
+}
+
+CUresult cuGraphAddEmptyNode(CUgraphNode *phGraphNode, CUgraph hGraph, const CUgraphNode *dependencies,
+                             size_t numDependencies) {
+    ADD_NODE(CUDA_SUCCESS);
+}
+
+static CUresult list_nodes(CUgraph handle, CUgraphNode *nodes, size_t *count) {
+    const struct graph *graph = handle_object(OBJECT_GRAPH, handle);
+    if (!graph || !count)
+        return driver_invalid("the graph does not exist, or the count is NULL");
+    const struct node *node = graph->first;
+    for (size_t i = 0; nodes && i < *count; i++, node = node ? node->next : NULL)
+        nodes[i] = node ? node->handle : NULL;
+    if (!nodes || graph->count < *count)
+        *count = graph->count;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphGetNodes(CUgraph hGraph, CUgraphNode *nodes, size_t *numNodes) {
+    DRIVER_CALL(NEED_INIT, list_nodes(hGraph, nodes, numNodes));
+}
+
+static bool duplicate(struct work *to, const struct work *from) {
+    *to = *from;
+    to->data = from->data ? malloc(from->data_bytes + 1) : NULL;
+    if (to->data)
+        memcpy(to->data, from->data, from->data_bytes);
+    return to->data || !from->data;
+}
+
+static void destroy_executable(void *object) {
+    struct executable *executable = object;
+    for (size_t i = 0; i < executable->count; i++)
+        free(executable->works[i].data);
+    free(executable->works);
+    free(executable->turns);
+    free(executable);
+}
+
+static int compare_turns(const void *left, const void *right) {
+    const struct turn *a = left, *b = right;
+    return a->rank != b->rank ? (a->rank < b->rank ? -1 : 1) : (a->index > b->index) - (a->index < b->index);
+}
+
+static CUresult instantiate(CUgraphExec *handle, CUgraph graph_handle, unsigned long long flags) {
+    const struct graph *graph = handle_object(OBJECT_GRAPH, graph_handle);
+    if (!graph || !handle || flags)
+        return driver_invalid("the graph does not exist, a flag is unsupported, or the result pointer is NULL");
+    struct executable *executable = malloc(sizeof *executable);
+    if (!executable)
+        return driver_out_of_memory();
+    *executable = (struct executable){graph_handle};
+    executable->works = calloc(graph->count + 1, sizeof *executable->works);
+    executable->turns = calloc(graph->count + 1, sizeof *executable->turns);
+    bool complete = executable->works && executable->turns;
+    for (const struct node *node = graph->first; node && complete; node = node->next) {
+        executable->turns[executable->count] = (struct turn){node->rank, node->index};
+        complete = duplicate(&executable->works[executable->count++], &node->work);
+    }
+    *handle = complete ? handle_create(OBJECT_EXECUTABLE, executable, destroy_executable) : NULL;
+    if (!*handle) {
+        destroy_executable(executable);
+        return driver_out_of_memory();
+    }
+    qsort(executable->turns, executable->count, sizeof *executable->turns, compare_turns);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph, unsigned long long flags) {
+    DRIVER_CALL(NEED_CONTEXT, instantiate(phGraphExec, hGraph, flags));
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec hGraphExec) {
+    DRIVER_CALL(NEED_INIT, destroy(OBJECT_EXECUTABLE, hGraphExec));
+}
+
+static CUresult launch(CUgraphExec handle, CUstream stream_handle) {
+    const struct executable *executable = handle_object(OBJECT_EXECUTABLE, handle);
+    struct stream *stream = NULL;
+    if (!executable || stream_find(stream_handle, &stream))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult status = stream->capture ? capture_refuse(stream->capture) : CUDA_SUCCESS;
+    for (size_t i = 0; i < executable->count && !status; i++) {
+        struct work work;
+        status = duplicate(&work, &executable->works[executable->turns[i].index]) ? stream_submit(stream_handle, &work)
+                                                                                  : driver_out_of_memory();
+    }
+    return status;
+}
+
+CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream) {
+    DRIVER_CALL(NEED_CONTEXT, launch(hGraphExec, hStream));
+}
+
+static bool can_replace(const struct work *old, const struct work *work) {
+    if (old->kind != work->kind)
+        return false;
+    if (work->kind == WORK_FILL)
+        return old->fill.height == 1 && work->fill.height == 1;
+    return work->kind != WORK_COPY ||
+           (old->copy.height == 1 && work->copy.height == 1 &&
+            transfer_is_device_address(old->copy.to) == transfer_is_device_address(work->copy.to) &&
+            transfer_is_device_address(old->copy.from) == transfer_is_device_address(work->copy.from));
+}
+
+static CUresult replace(CUgraphExec handle, CUgraphNode node_handle, const struct work *work) {
+    const struct executable *executable = handle_object(OBJECT_EXECUTABLE, handle);
+    const struct node *node = handle_object(OBJECT_NODE, node_handle);
+    const char *problem = "the node must still exist, in the graph that was instantiated";
+    if (executable && node && node->graph == executable->graph && node->index < executable->count) {
+        struct work *old = &executable->works[node->index];
+        problem = "a node keeps its kind and its memory types, and only one row can be changed";
+        if (can_replace(old, work)) {
+            free(old->data);
+            *old = *work;
+            return CUDA_SUCCESS;
+        }
+    }
+    free(work->data);
+    return driver_invalid("%s", problem);
+}
+
+#define REPLACE_NODE(prepare)                                                                                          \
+    struct work work = {0};                                                                                            \
+    CUresult status = driver_enter(__func__, NEED_CONTEXT);                                                            \
+    status = status ? status : (prepare);                                                                              \
+    return driver_leave(status ? status : replace(hGraphExec, hNode, &work))
+
+CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec hGraphExec, CUgraphNode hNode,
+                                           const CUDA_KERNEL_NODE_PARAMS *nodeParams) {
+    REPLACE_NODE(module_prepare_launch(nodeParams, &work));
+}
+
+CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode, const CUDA_MEMCPY3D *copyParams,
+                                        CUcontext ctx) {
+    REPLACE_NODE(prepare_copy(copyParams, ctx, &work));
+}
+
+CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,
+                                        const CUDA_MEMSET_NODE_PARAMS *memsetParams, CUcontext ctx) {
+    REPLACE_NODE(prepare_fill(memsetParams, ctx, &work));
+}

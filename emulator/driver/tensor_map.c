@@ -1,0 +1,119 @@
+// Encodes tensor maps, under the constraints that cuda.h documents.
+#include "emulator/driver/driver.h"
+
+#include <string.h>
+
+enum { MAX_RANK = 5, MAX_BOX = 256, MAX_STEP = 8, MAP_ALIGNMENT = 64 };
+
+_Static_assert(sizeof(struct tensor_map) <= sizeof(CUtensorMap), "a tensor map must fit the opaque one");
+
+static const struct {
+    uint8_t bytes;
+    bool real, tf32;
+} element_types[] = {
+    [CU_TENSOR_MAP_DATA_TYPE_UINT8] = {1},
+    [CU_TENSOR_MAP_DATA_TYPE_UINT16] = {2},
+    [CU_TENSOR_MAP_DATA_TYPE_UINT32] = {4},
+    [CU_TENSOR_MAP_DATA_TYPE_INT32] = {4},
+    [CU_TENSOR_MAP_DATA_TYPE_UINT64] = {8},
+    [CU_TENSOR_MAP_DATA_TYPE_INT64] = {8},
+    [CU_TENSOR_MAP_DATA_TYPE_FLOAT16] = {2, true},
+    [CU_TENSOR_MAP_DATA_TYPE_FLOAT32] = {4, true},
+    [CU_TENSOR_MAP_DATA_TYPE_FLOAT64] = {8, true},
+    [CU_TENSOR_MAP_DATA_TYPE_BFLOAT16] = {2, true},
+    [CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ] = {4, true},
+    [CU_TENSOR_MAP_DATA_TYPE_TFLOAT32] = {4, true, true},
+    [CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ] = {4, true, true},
+};
+
+struct request {
+    CUtensorMapDataType type;
+    cuuint32_t rank;
+    uint64_t address;
+    const cuuint64_t *extents, *strides;
+    const cuuint32_t *box, *steps;
+    CUtensorMapInterleave interleave;
+    CUtensorMapSwizzle swizzle;
+    CUtensorMapL2promotion promotion;
+    CUtensorMapFloatOOBfill fill;
+};
+
+static CUresult encode_axis(struct tensor_map *map, const struct request *request, unsigned axis) {
+    uint64_t extent = request->extents[axis], stride = axis ? request->strides[axis - 1] : map->element_bytes;
+    if (!extent || extent > UINT64_C(1) << 32)
+        return driver_invalid("globalDim[%u] must be from 1 to 2^32", axis);
+    if (axis && (stride % LINE_BYTES || stride >> 40))
+        return driver_invalid("globalStrides[%u] must be a multiple of 16 below 2^40", axis - 1);
+    if (!request->box[axis] || request->box[axis] > MAX_BOX)
+        return driver_invalid("boxDim[%u] must be from 1 to %d", axis, MAX_BOX);
+    if (!request->steps[axis] || request->steps[axis] > MAX_STEP)
+        return driver_invalid("elementStrides[%u] must be from 1 to %d", axis, MAX_STEP);
+    map->extent[axis] = extent;
+    map->stride[axis] = stride;
+    map->box[axis] = (uint16_t)request->box[axis];
+    map->step[axis] = (uint8_t)request->steps[axis];
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_options(const CUtensorMap *result, const struct request *request) {
+    if (driver.settings.chip->sm < 90)
+        return driver_fail(CUDA_ERROR_NOT_SUPPORTED, "tensor maps need sm_90");
+    if (!result || (uintptr_t)result % MAP_ALIGNMENT)
+        return driver_invalid("the tensor map must be aligned to %d bytes", MAP_ALIGNMENT);
+    if (!request->rank || request->rank > MAX_RANK)
+        return driver_invalid("the rank must be from 1 to %d", MAX_RANK);
+    if (!request->extents || !request->strides || !request->box || !request->steps)
+        return driver_invalid("an array is NULL");
+    if (request->address % LINE_BYTES)
+        return driver_invalid("globalAddress must be aligned to 16 bytes");
+    if ((size_t)request->type >= COUNT_OF(element_types) || request->interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
+        request->swizzle > CU_TENSOR_MAP_SWIZZLE_128B)
+        return driver_fail(CUDA_ERROR_NOT_SUPPORTED, "the emulator has no packed types, interleaves or swizzle atoms");
+    if (request->promotion > CU_TENSOR_MAP_L2_PROMOTION_L2_256B)
+        return driver_invalid("l2Promotion is unknown");
+    if (request->fill > (element_types[request->type].real ? CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA : 0))
+        return driver_invalid("oobFill does not suit the element type");
+    return CUDA_SUCCESS;
+}
+
+static CUresult encode(CUtensorMap *result, const struct request *request) {
+    CUresult status = check_options(result, request);
+    if (status)
+        return status;
+    struct tensor_map map;
+    memset(&map, 0, sizeof map);
+    map.address = request->address;
+    map.rank = (uint8_t)request->rank;
+    map.element_bytes = element_types[request->type].bytes;
+    map.round_tf32 = element_types[request->type].tf32;
+    map.swizzle_bytes = request->swizzle ? LINE_BYTES << request->swizzle : 0;
+    map.fill_nan = request->fill;
+    uint64_t box_bytes = map.element_bytes;
+    for (unsigned axis = 0; axis < map.rank; axis++) {
+        status = encode_axis(&map, request, axis);
+        if (status)
+            return status;
+        box_bytes *= (request->box[axis] + request->steps[axis] - 1) / request->steps[axis];
+    }
+    unsigned row_bytes = map.box[0] * map.element_bytes;
+    if (row_bytes % LINE_BYTES || (map.swizzle_bytes && row_bytes > map.swizzle_bytes))
+        return driver_invalid("the box's inner %u bytes must be a multiple of 16, and no wider than the swizzle",
+                              row_bytes);
+    if (box_bytes > driver.settings.chip->shared_bytes)
+        return driver_invalid("the box is larger than shared memory");
+    map.signature = tensor_map_signature(&map);
+    memcpy(memset(result, 0, sizeof *result), &map, sizeof map);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *tensorMap, CUtensorMapDataType tensorDataType, cuuint32_t tensorRank,
+                                void *globalAddress, const cuuint64_t *globalDim, const cuuint64_t *globalStrides,
+                                const cuuint32_t *boxDim, const cuuint32_t *elementStrides,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion l2Promotion, CUtensorMapFloatOOBfill oobFill) {
+    struct request request = {tensorDataType, tensorRank,    (uintptr_t)globalAddress,
+                              globalDim,      globalStrides, boxDim,
+                              elementStrides, interleave,    swizzle,
+                              l2Promotion,    oobFill};
+    DRIVER_CALL(NEED_CONTEXT, encode(tensorMap, &request));
+}

@@ -1,0 +1,194 @@
+// Branches, named barriers, fences and the register budget.
+#include "emulator/isa/isa.h"
+
+#include <string.h>
+
+bool control_is_whole_warp(const struct warp *warp, uint32_t mask) {
+    if (warp->alive != ALL_LANES)
+        warp_fault(warp, __builtin_ctz(mask), FAULT_INSTRUCTION,
+                   "divergent: this instruction needs all 32 lanes, but only 0x%08x are alive", warp->alive);
+    return mask == ALL_LANES;
+}
+
+// Defines an instruction whose whole effect is what the warp does next.
+#define STEP_INSTRUCTION(name, next)                                                                                   \
+    enum step name(struct warp *warp, const struct instruction *instruction, uint32_t mask) {                          \
+        (void)warp, (void)instruction, (void)mask;                                                                     \
+        return next;                                                                                                   \
+    }
+
+static STEP_INSTRUCTION(branch, STEP_BRANCH) static STEP_INSTRUCTION(leave,
+                                                                     STEP_EXIT) static STEP_INSTRUCTION(carry_on,
+                                                                                                        STEP_NEXT)
+    STEP_INSTRUCTION(control_switch, STEP_SWITCH)
+
+        static enum step trap(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    (void)instruction;
+    warp_fault(warp, __builtin_ctz(mask), FAULT_TRAP, "the kernel trapped");
+}
+
+static void deliver_vote(struct warp *warp, const struct instruction *instruction,
+                         const struct named_barrier *barrier) {
+    enum mode mode = instruction->form->mode;
+    uint32_t result = mode == MODE_POPC  ? barrier->votes
+                      : mode == MODE_AND ? barrier->votes == barrier->voters
+                                         : barrier->votes != 0;
+    for_lanes (lane, instruction->output_count ? warp->alive : 0)
+        operand_set(warp, &instruction->operands[0], lane, result);
+}
+
+// Returns whether everyone had arrived.
+static bool try_to_open(struct block *block, struct named_barrier *barrier) {
+    if (barrier->expected ? (uint32_t)__builtin_popcount(barrier->arrived) < barrier->expected
+                          : (block->live_warps & ~barrier->arrived) != 0)
+        return false;
+    for_lanes (index, barrier->waiting) {
+        struct warp *warp = &block->warps[index];
+        clock_acquire(warp, &barrier->clock);
+        deliver_vote(warp, warp->current, barrier);
+        warp->asleep = false;
+    }
+    barrier->arrived = 0;
+    block->progressed = true;
+    return true;
+}
+
+static uint32_t uniform_word(const struct warp *warp, const struct operand *operand, uint32_t mask) {
+    uint32_t value = operand_word(warp, operand, __builtin_ctz(mask));
+    for_lanes (lane, operand->constant ? 0 : mask)
+        if (operand_word(warp, operand, lane) != value)
+            warp_fault(warp, lane, FAULT_INSTRUCTION, "divergent: the lanes disagree about a barrier's operand");
+    return value;
+}
+
+static struct named_barrier *join_barrier(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    const struct operand *sources = instruction->operands + instruction->output_count;
+    uint32_t lane = __builtin_ctz(mask), name = uniform_word(warp, &sources[0], mask);
+    bool counted = instruction->operand_count - 2 * instruction->output_count == 2;
+    uint32_t threads = counted ? uniform_word(warp, &sources[1], mask) : 0;
+    if (name >= NAMED_BARRIERS || threads % LANES || threads > (uint32_t)warp->block->warp_count * LANES)
+        warp_fault(warp, lane, FAULT_INSTRUCTION, "there is no barrier %u for %u threads", name, threads);
+    struct named_barrier *barrier = &warp->block->barriers[name];
+    if (!barrier->arrived) {
+        barrier->waiting = barrier->voters = barrier->votes = 0;
+        barrier->expected = threads / LANES;
+        barrier->first = instruction;
+        if (warp->block->check)
+            memset(&barrier->clock, 0, sizeof barrier->clock);
+    }
+    uint32_t whole = (uint32_t)warp->block->warp_count;
+    if ((barrier->expected ? barrier->expected : whole) != (threads ? threads / LANES : whole) ||
+        barrier->first->output_count != instruction->output_count)
+        warp_fault(warp, lane, FAULT_INSTRUCTION, "barrier %u is in use with another thread count or kind, on line %u",
+                   name, barrier->first->line);
+    if (barrier->arrived >> warp->index & 1)
+        warp_fault(warp, lane, FAULT_INSTRUCTION, "the warp arrives at barrier %u twice before it opens", name);
+    barrier->arrived |= 1U << warp->index;
+    clock_release(warp, &barrier->clock);
+    return barrier;
+}
+
+static enum step wait_at_barrier(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    if (!warp_is_converged(warp, mask, ALL_LANES))
+        return STEP_CONVERGE;
+    struct named_barrier *barrier = join_barrier(warp, instruction, mask);
+    barrier->waiting |= 1U << warp->index;
+    if (instruction->output_count) {
+        barrier->voters += __builtin_popcount(mask);
+        barrier->votes +=
+            __builtin_popcount(mask & operand_predicate(warp, &instruction->operands[instruction->operand_count - 1]));
+    }
+    if (!try_to_open(warp->block, barrier))
+        return STEP_SLEEP;
+    return STEP_YIELD;
+}
+
+static enum step arrive_at_barrier(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    if (!warp_is_converged(warp, mask, ALL_LANES))
+        return STEP_CONVERGE;
+    try_to_open(warp->block, join_barrier(warp, instruction, mask));
+    return STEP_NEXT;
+}
+
+void control_retire_warp(struct warp *warp) {
+    struct block *block = warp->block;
+    block->live_warps &= ~(1U << warp->index);
+    for (int i = 0; i < NAMED_BARRIERS; i++)
+        if (block->barriers[i].arrived)
+            try_to_open(block, &block->barriers[i]);
+    block_notify(block);
+}
+
+static enum step fence(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    (void)mask;
+    if (!(instruction->form->flags & FLAG_BLOCK_SCOPE))
+        clock_fence_device(warp);
+    return STEP_NEXT;
+}
+
+static enum step fence_proxy(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    (void)mask;
+    if (instruction->form->space != SPACE_GLOBAL)
+        clock_fence_proxy(warp);
+    return STEP_NEXT;
+}
+
+// A kernel that uses setmaxnreg starts with all that its launch bounds allow.
+uint32_t control_initial_registers(const struct block *block) {
+    enum { MOST = 248 };
+    const struct kernel *kernel = block->kernel;
+    uint32_t threads = kernel->max_threads ? kernel->max_threads : (uint32_t)block->warp_count * LANES;
+    uint32_t registers = BLOCK_REGISTERS / threads / (kernel->min_blocks ? kernel->min_blocks : 1) / 8 * 8;
+    if (kernel->max_registers)
+        return (kernel->max_registers + 7) / 8 * 8;
+    return registers < MOST ? registers : MOST;
+}
+
+static enum step set_registers(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    struct block *block = warp->block;
+    if (!control_is_whole_warp(warp, mask))
+        return STEP_CONVERGE;
+    int wanted = instruction->operands[0].value, more = wanted - (int)warp->registers;
+    bool raising = instruction->form->mode == MODE_INC;
+    if (raising ? more < 0 : more > 0) {
+        if (!block->kernel->max_registers && raising)
+            return STEP_NEXT;
+        warp_fault(warp, 0, FAULT_INSTRUCTION, "cannot %s %u registers to %d", raising ? "raise" : "lower",
+                   warp->registers, wanted);
+    }
+    if (more > block->spare_registers)
+        return STEP_POLL;
+    block->spare_registers -= more;
+    warp->registers = (uint32_t)wanted;
+    block_notify(block);
+    return STEP_NEXT;
+}
+
+static const char *verify_registers(const struct instruction *instruction) {
+    int count = instruction->operands[0].value;
+    return count < 24 || count > 256 || count % 8 ? "the count must be a multiple of 8 from 24 to 256" : NULL;
+}
+
+const struct rule control_rules[] = {
+    {"bra [uni]", "L", CLASS_CONTROL, .run = branch},
+    {"brx idx [uni]", "u L", CLASS_CONTROL, .run = control_switch},
+    {"ret [uni]", "", CLASS_CONTROL, .run = leave},
+    {"exit", "", CLASS_CONTROL, .run = leave},
+    {"trap", "", CLASS_CONTROL, .run = trap},
+    {"nanosleep u32", "0", CLASS_CONTROL, .run = carry_on, .min_sm = 70},
+    {"bar|barrier [cta] sync [aligned]", "u ?u", CLASS_SYNC, .run = wait_at_barrier},
+    {"bar|barrier [cta] arrive [aligned]", "u u", CLASS_SYNC, .run = arrive_at_barrier},
+    {"bar|barrier [cta] red popc [aligned] u32", "0 = u u p", CLASS_SYNC, .run = wait_at_barrier},
+    {"bar|barrier [cta] red popc [aligned] u32", "0 = u p", CLASS_SYNC, .run = wait_at_barrier},
+    {"bar|barrier [cta] red and|or [aligned] pred", "0 = u u p", CLASS_SYNC, .run = wait_at_barrier},
+    {"bar|barrier [cta] red and|or [aligned] pred", "0 = u p", CLASS_SYNC, .run = wait_at_barrier},
+    {"membar cta|gl|sys", "", CLASS_SYNC, .run = fence},
+    {"fence [sc|acq_rel|release] " SCOPES, "", CLASS_SYNC, .run = fence},
+    {"fence acquire " SCOPES, "", CLASS_SYNC, .run = carry_on},
+    {"fence proxy async [global|" SHARED "]", "", CLASS_SYNC, .run = fence_proxy, .min_sm = 90},
+    {"fence mbarrier_init release cluster", "", CLASS_SYNC, .run = carry_on, .min_sm = 90},
+    // A launch starts only when the one before it has ended, so there is nothing to wait for.
+    {"griddepcontrol launch_dependents|wait", "", CLASS_SYNC, .run = carry_on, .min_sm = 90},
+    {"setmaxnreg inc|dec sync aligned u32", "i", CLASS_SYNC, NULL, set_registers, 90, verify_registers},
+    {0},
+};

@@ -1,0 +1,85 @@
+// The instruction set, written from the PTX ISA: one table of rules for each family, and what the families share.
+#ifndef STAIR_EMULATOR_ISA_ISA_H
+#define STAIR_EMULATOR_ISA_ISA_H
+
+#include "emulator/machine/machine.h"
+
+// Each ends with an empty rule.
+extern const struct rule integer_rules[], real_rules[], convert_rules[], move_rules[], access_rules[], atomic_rules[],
+    collective_rules[], control_rules[], matrix_rules[], copy_async_rules[], tma_rules[], wgmma_rules[],
+    mbarrier_rules[];
+
+// Choices for patterns.
+#define SHARED "shared|shared::cta|shared::cluster"
+#define SCOPES "cta|cluster|gpu|sys"
+#define ROUNDINGS "rn|rz|rm|rp"
+
+// vector.c: vector code for the commonest scalar rules, to be used only if isa_can_accelerate says so.
+struct accelerated_rule {
+    const char *pattern;
+    warp_function *run;
+};
+
+extern const struct accelerated_rule accelerated_rules[];
+
+// integer.c
+// Applies .and, .or or .xor; for any other mode, returns `a`.
+uint64_t integer_combine(enum mode mode, uint64_t a, uint64_t b);
+
+// move.c
+bool isa_can_accelerate(void);
+// Runs a rule's scalar function for each lane.
+warp_function scalar_run;
+// Whether it is a mov from one whole register to another.
+bool move_is_copy(const struct instruction *instruction);
+
+// access.c
+// Where an access lands. `offset` is within the allocation or the space.
+struct location {
+    enum space space;
+    uint8_t *bytes;
+    struct allocation *allocation;
+    uint64_t offset;
+};
+
+// Faults unless the range is in bounds and aligned. `access` names it in the report.
+struct location access_locate(struct warp *warp, uint32_t lane, enum space space, uint64_t address, uint64_t size,
+                              uint32_t alignment, const char *access);
+// Likewise for an address that must be in shared memory.
+uint32_t access_shared(struct warp *warp, uint32_t lane, enum space space, uint64_t address, uint32_t size,
+                       uint32_t alignment, const char *access);
+// Computes the address of every lane in shared memory, and checks those of `mask`.
+void access_shared_lanes(struct warp *warp, const struct operand *operand, enum space space, uint32_t mask,
+                         uint32_t size, const char *access, uint64_t addresses[LANES]);
+
+// control.c
+warp_function control_switch;
+uint32_t control_initial_registers(const struct block *block);
+// Called when a warp's last lane has exited.
+void control_retire_warp(struct warp *warp);
+// Whether all 32 lanes are running an .aligned instruction. Faults if they never can be.
+bool control_is_whole_warp(const struct warp *warp, uint32_t mask);
+
+// copy_async.c
+// Lands the copies that the lanes issued up to `sequence`, as the work of an mbarrier's phase.
+void copy_async_land(struct warp *warp, uint32_t mask, uint32_t sequence, int agent, int32_t epoch);
+
+// mbarrier.c
+struct mbarrier *mbarrier_find(struct warp *warp, uint32_t lane, enum space space, const struct operand *operand);
+// Lands a transfer that a waiting warp depends on. Returns false if there is none.
+bool mbarrier_land_transfer(struct block *block);
+
+// tma.c
+void tma_finish_block(struct block *block);
+
+// wgmma.c
+// How many of the leading operands are registers that a wgmma goes on using; 0 for any other instruction.
+int wgmma_register_count(const struct instruction *instruction);
+void wgmma_check_registers(struct warp *warp, const struct instruction *instruction, uint32_t mask);
+
+// TMA and wgmma both exchange the 16-byte lines within `span` bytes by the bits of the address above 128 bytes.
+static inline uint32_t swizzle(uint32_t address, uint32_t span) {
+    return span ? address ^ (address >> 3 & (span - LINE_BYTES)) : address;
+}
+
+#endif

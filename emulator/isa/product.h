@@ -1,0 +1,39 @@
+// The arithmetic of mma and wgmma, on core matrices: eight rows of 16 bytes. That is one 32-bit register of a warp,
+// and also the unit that wgmma's shared layouts are made of.
+#ifndef STAIR_EMULATOR_ISA_PRODUCT_H
+#define STAIR_EMULATOR_ISA_PRODUCT_H
+
+#include "emulator/machine/machine.h"
+
+enum { CORE_ROWS = 8, MAX_DEPTH = 32 };
+
+// Eight rows of A, by k; or eight columns of B, with k outermost.
+struct panel {
+    _Alignas(32) float values[CORE_ROWS * MAX_DEPTH];
+};
+
+struct product_routines {
+    // Writes row r of a core matrix at `out + r * stride`.
+    void (*widen)(enum ptx_type type, const void *core, float *out, int stride);
+    // Writes element e of row r at `out[e * stride + r]`.
+    void (*widen_transposed)(enum ptx_type type, const void *core, float *out, int stride);
+    // Adds the 8 by 8 product, in order of k, to two f32 registers: lane 4g + t of register j holds row g, column
+    // 2t + j. Rows of `a` are MAX_DEPTH apart. `in` is NULL for zero.
+    void (*accumulate)(const float *a, const float *b, int depth, const void *const *in, void *const *out);
+};
+
+extern const struct product_routines portable_products, accelerated_products;
+
+static inline const struct product_routines *product_routines_for(const struct warp *warp) {
+    return warp->block->settings->accelerate ? &accelerated_products : &portable_products;
+}
+
+static inline int core_columns(enum ptx_type type) {
+    return 8 * LINE_BYTES / ptx_types[type].bits;
+}
+
+// Adds an 8 by 8 product to accumulators of the form's first type: two registers, or one of packed f16.
+void product_update(struct warp *warp, const struct form *form, const struct panel *a, const struct panel *b, int depth,
+                    const struct operand *in, const struct operand *out);
+
+#endif

@@ -1,0 +1,103 @@
+// Tensor-core arithmetic on the host's vector units. It gives the same bits as product.c.
+#include "emulator/isa/product.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+
+#define EACH_ROW _Pragma("GCC unroll 8") for (int row = 0; row < CORE_ROWS; row++)
+
+static inline __m256 widen_row(enum ptx_type type, const void *core, int row) {
+    __m128i line = _mm_loadu_si128((const __m128i *)core + row);
+    if (type == TYPE_F16)
+        return _mm256_cvtph_ps(line);
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(line), 16));
+}
+
+static inline __m128 truncate_row(const void *core, int row) {
+    return _mm_castsi128_ps(_mm_and_si128(_mm_loadu_si128((const __m128i *)core + row), _mm_set1_epi32(-(1 << 13))));
+}
+
+static void widen(enum ptx_type type, const void *core, float *out, int stride) {
+    if (type == TYPE_F16) {
+        EACH_ROW _mm256_storeu_ps(out + row * stride, widen_row(TYPE_F16, core, row));
+    } else if (type == TYPE_BF16) {
+        EACH_ROW _mm256_storeu_ps(out + row * stride, widen_row(TYPE_BF16, core, row));
+    } else if (type == TYPE_TF32) {
+        EACH_ROW _mm_storeu_ps(out + row * stride, truncate_row(core, row));
+    } else {
+        portable_products.widen(type, core, out, stride);
+    }
+}
+
+// Transposes each half of four vectors as a 4 by 4 matrix.
+static inline void store_transposed(const __m256 rows[4], float *out, int stride) {
+    __m256 low01 = _mm256_unpacklo_ps(rows[0], rows[1]), high01 = _mm256_unpackhi_ps(rows[0], rows[1]);
+    __m256 low23 = _mm256_unpacklo_ps(rows[2], rows[3]), high23 = _mm256_unpackhi_ps(rows[2], rows[3]);
+    _mm256_storeu_ps(out, _mm256_shuffle_ps(low01, low23, 0x44));
+    _mm256_storeu_ps(out + stride, _mm256_shuffle_ps(low01, low23, 0xee));
+    _mm256_storeu_ps(out + 2 * stride, _mm256_shuffle_ps(high01, high23, 0x44));
+    _mm256_storeu_ps(out + 3 * stride, _mm256_shuffle_ps(high01, high23, 0xee));
+}
+
+static void widen_transposed(enum ptx_type type, const void *core, float *out, int stride) {
+    __m256 left[4], right[4];
+    if (type == TYPE_TF32) {
+        for (int row = 0; row < 4; row++)
+            left[row] = _mm256_set_m128(truncate_row(core, row + 4), truncate_row(core, row));
+        store_transposed(left, out, stride);
+    } else if (type == TYPE_F16 || type == TYPE_BF16) {
+        for (int row = 0; row < 4; row++) {
+            __m256 upper = widen_row(type, core, row), lower = widen_row(type, core, row + 4);
+            left[row] = _mm256_permute2f128_ps(upper, lower, 0x20);
+            right[row] = _mm256_permute2f128_ps(upper, lower, 0x31);
+        }
+        store_transposed(left, out, stride);
+        store_transposed(right, out + 4 * stride, stride);
+    } else {
+        portable_products.widen_transposed(type, core, out, stride);
+    }
+}
+
+// In a register, a vector holds the even or the odd columns of two rows; the sums are kept as whole rows.
+static void accumulate(const float *a, const float *b, int depth, const void *const *in, void *const *out) {
+    __m256 even[4], odd[4];
+    for (int pair = 0; pair < 4; pair++) {
+        even[pair] = in ? _mm256_loadu_ps((const float *)in[0] + 8 * pair) : _mm256_setzero_ps();
+        odd[pair] = in ? _mm256_loadu_ps((const float *)in[1] + 8 * pair) : _mm256_setzero_ps();
+    }
+    __m256 sums[CORE_ROWS];
+    for (int pair = 0; pair < 4; pair++) {
+        __m256 low = _mm256_unpacklo_ps(even[pair], odd[pair]), high = _mm256_unpackhi_ps(even[pair], odd[pair]);
+        sums[2 * pair] = _mm256_permute2f128_ps(low, high, 0x20);
+        sums[2 * pair + 1] = _mm256_permute2f128_ps(low, high, 0x31);
+    }
+    for (int k = 0; k < depth; k++) {
+        __m256 columns = _mm256_load_ps(b + k * CORE_ROWS);
+        EACH_ROW sums[row] = _mm256_fmadd_ps(_mm256_broadcast_ss(a + row * MAX_DEPTH + k), columns, sums[row]);
+    }
+    for (int pair = 0; pair < 4; pair++) {
+        __m256 low = _mm256_permute2f128_ps(sums[2 * pair], sums[2 * pair + 1], 0x20);
+        __m256 high = _mm256_permute2f128_ps(sums[2 * pair], sums[2 * pair + 1], 0x31);
+        _mm256_storeu_ps((float *)out[0] + 8 * pair, _mm256_shuffle_ps(low, high, 0x88));
+        _mm256_storeu_ps((float *)out[1] + 8 * pair, _mm256_shuffle_ps(low, high, 0xdd));
+    }
+}
+
+#else
+
+// Elsewhere the compiler vectorises the plain routines.
+static void widen(enum ptx_type type, const void *core, float *out, int stride) {
+    portable_products.widen(type, core, out, stride);
+}
+
+static void widen_transposed(enum ptx_type type, const void *core, float *out, int stride) {
+    portable_products.widen_transposed(type, core, out, stride);
+}
+
+static void accumulate(const float *a, const float *b, int depth, const void *const *in, void *const *out) {
+    portable_products.accumulate(a, b, depth, in, out);
+}
+
+#endif
+
+const struct product_routines accelerated_products = {widen, widen_transposed, accumulate};

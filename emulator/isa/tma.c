@@ -1,0 +1,281 @@
+// Bulk copies, with and without a tensor map. A load reaches shared memory only when the block can do nothing else,
+// and a store leaves it only when its thread waits.
+#include "emulator/check/check.h"
+#include "emulator/isa/isa.h"
+#include "emulator/isa/rounding.h"
+#include "emulator/machine/stats.h"
+
+#include <string.h>
+
+enum { MAP_ALIGNMENT = 64, MAP_BYTES = 128, BOX_ALIGNMENT = 128, MAX_ROW_BYTES = 256 * 8 };
+
+// One innermost row of a box. Its bytes from `first` to `end` are inside the tensor.
+struct row {
+    uint32_t address, bytes; // in shared memory, before the swizzle
+    uint32_t first, end;
+    uint64_t global; // of byte 0
+};
+
+static uint32_t box_count(const struct tensor_map *map, int axis) {
+    return (map->box[axis] + map->step[axis] - 1U) / map->step[axis];
+}
+
+// A plain range is cut into rows too.
+static struct row find_row(const struct transfer *transfer, uint32_t offset) {
+    const struct tensor_map *map = &transfer->map;
+    if (!map->rank) {
+        uint32_t bytes = transfer->bytes - offset < MAX_ROW_BYTES ? transfer->bytes - offset : MAX_ROW_BYTES;
+        return (struct row){transfer->address + offset, bytes, 0, bytes, map->address + offset};
+    }
+    int64_t bytes = (int64_t)map->box[0] * map->element_bytes,
+            start = (int64_t)transfer->coordinates[0] * map->element_bytes;
+    int64_t first = start < 0 ? -start : 0, end = (int64_t)map->extent[0] * map->element_bytes - start;
+    struct row row = {transfer->address + offset, (uint32_t)bytes, .global = map->address + (uint64_t)start};
+    uint32_t index = offset / row.bytes;
+    for (int axis = 1; axis < map->rank; axis++) {
+        int64_t coordinate = transfer->coordinates[axis] + (int64_t)(index % box_count(map, axis)) * map->step[axis];
+        if (coordinate < 0 || (uint64_t)coordinate >= map->extent[axis])
+            return row;
+        row.global += (uint64_t)coordinate * map->stride[axis];
+        index /= box_count(map, axis);
+    }
+    end = end < bytes ? end : bytes;
+    if (first < end) {
+        row.first = (uint32_t)first;
+        row.end = (uint32_t)end;
+    }
+    return row;
+}
+
+// Moves the part of a row that is inside the tensor between global memory and `data`.
+static void move_row(struct warp *warp, const struct transfer *transfer, const struct row *row, uint8_t *data) {
+    bool store = transfer->kind == TRANSFER_STORE;
+    uint32_t size = row->end - row->first;
+    if (!size)
+        return;
+    struct location location = access_locate(warp, transfer->lane, SPACE_GLOBAL, row->global + row->first, size,
+                                             LINE_BYTES, store ? "TMA write" : "TMA read");
+    data += row->first;
+    for (uint32_t at = 0; warp->block->check && at < size; at += LINE_BYTES) {
+        uint32_t piece = size - at < LINE_BYTES ? size - at : LINE_BYTES;
+        if (store)
+            check_global_write(warp, transfer->lane, location.allocation, location.offset + at, piece, data + at);
+        else
+            check_global_read(warp, transfer->lane, location.allocation, location.offset + at, piece, ACCESS_PLAIN);
+    }
+    memcpy(store ? location.bytes : data, store ? data : location.bytes, size);
+    if (warp->block->tally) {
+        uint64_t *counters = warp->block->tally->counters;
+        counters[store ? COUNT_STORE_BYTES : COUNT_LOAD_BYTES] += size;
+        counters[store ? COUNT_STORE_SECTORS : COUNT_LOAD_SECTORS] +=
+            (location.offset + size - 1) / SECTOR_BYTES - location.offset / SECTOR_BYTES + 1;
+    }
+}
+
+static void round_to_tf32(uint8_t *data, const struct row *row) {
+    for (uint32_t at = row->first, word = 0; at < row->end; at += sizeof word) {
+        memcpy(&word, data + at, sizeof word);
+        word = (uint32_t)real_bits(TYPE_TF32, real_value(TYPE_F32, word), ROUND_NEAREST);
+        memcpy(data + at, &word, sizeof word);
+    }
+}
+
+static void stage_load(struct warp *warp, const struct transfer *transfer) {
+    struct block *block = warp->block;
+    uint8_t data[MAX_ROW_BYTES];
+    for (uint32_t offset = 0; offset < transfer->bytes;) {
+        struct row row = find_row(transfer, offset);
+        if (row.end - row.first != row.bytes)
+            memset(data, transfer->map.fill_nan ? POISON : 0, row.bytes);
+        move_row(warp, transfer, &row, data);
+        if (transfer->map.round_tf32)
+            round_to_tf32(data, &row);
+        for (uint32_t at = 0; at < row.bytes; at += LINE_BYTES) {
+            uint32_t address = swizzle(row.address + at, transfer->map.swizzle_bytes);
+            if (block->check)
+                check_shared_issue(warp, WHOLE_WARP, address, LINE_BYTES, NULL);
+            memcpy(block->staging + address, data + at, LINE_BYTES);
+        }
+        offset += row.bytes;
+    }
+}
+
+static void land_store(const struct transfer *transfer) {
+    struct warp *warp = transfer->warp;
+    const struct instruction *resume = warp->current;
+    uint8_t data[MAX_ROW_BYTES];
+    warp->current = transfer->instruction;
+    for (uint32_t offset = 0; offset < transfer->bytes;) {
+        struct row row = find_row(transfer, offset);
+        for (uint32_t at = 0; at < row.bytes; at += LINE_BYTES)
+            memcpy(data + at, warp->block->shared + swizzle(row.address + at, transfer->map.swizzle_bytes), LINE_BYTES);
+        move_row(warp, transfer, &row, data);
+        offset += row.bytes;
+    }
+    warp->current = resume;
+}
+
+// Lines that fall outside the tensor are never stored, so they need not have been written.
+static void check_store(struct warp *warp, const struct transfer *transfer) {
+    for (uint32_t offset = 0; offset < transfer->bytes;) {
+        struct row row = find_row(transfer, offset);
+        for (uint32_t at = row.first; at + LINE_BYTES <= row.end; at += LINE_BYTES)
+            check_shared_async_read(warp, swizzle(row.address + at, transfer->map.swizzle_bytes),
+                                    AGENT_BULK_STORES + warp->index, (int32_t)transfer->sequence);
+        offset += row.bytes;
+    }
+}
+
+static void note_form(struct warp *warp, const struct transfer *transfer) {
+    const struct tensor_map *map = &transfer->map;
+    const char *direction = transfer->kind == TRANSFER_LOAD ? "load" : "store";
+    if (!map->rank) {
+        tally_form(warp->block, "bulk %s", direction);
+        return;
+    }
+    tally_form(warp->block, "TMA %s, rank %d", direction, map->rank);
+    tally_form(warp->block, "TMA %s, swizzle %d", direction, map->swizzle_bytes);
+    for (int axis = 0; axis < map->rank; axis++) {
+        if (transfer->coordinates[axis] < 0)
+            tally_form(warp->block, "TMA %s, negative coordinates", direction);
+        if (map->step[axis] > 1)
+            tally_form(warp->block, "TMA %s, element strides", direction);
+    }
+    if (map->fill_nan || map->round_tf32)
+        tally_form(warp->block, "TMA %s, %s", direction, map->fill_nan ? "NaN fill" : "tf32 rounding");
+}
+
+// `operands` holds the map's address, then the coordinates.
+static void read_box(struct warp *warp, const struct operand *operands, struct transfer *transfer) {
+    uint32_t lane = transfer->lane;
+    struct tensor_map *map = &transfer->map;
+    struct location location = access_locate(warp, lane, SPACE_GENERIC, operand_address(warp, operands, lane),
+                                             MAP_BYTES, MAP_ALIGNMENT, "tensor map read");
+    if (location.space == SPACE_LOCAL || location.space == SPACE_SHARED)
+        warp_fault(warp, lane, FAULT_ADDRESS, "a tensor map must be in parameter, constant or global memory");
+    memcpy(map, location.bytes, sizeof *map);
+    if (map->signature != tensor_map_signature(map))
+        warp_fault(warp, lane, FAULT_INSTRUCTION, "the operand is not a tensor map");
+    if (map->rank != warp->current->form->vector)
+        warp_fault(warp, lane, FAULT_INSTRUCTION, "the tensor map has rank %d", map->rank);
+    transfer->bytes = map->element_bytes;
+    for (int axis = 0; axis < map->rank; axis++) {
+        transfer->coordinates[axis] = (int32_t)operand_word(warp, &operands[1 + axis], lane);
+        transfer->bytes *= box_count(map, axis);
+        if (transfer->kind == TRANSFER_STORE && transfer->coordinates[axis] < 0)
+            warp_fault(warp, lane, FAULT_INSTRUCTION, "a TMA store cannot start at a negative coordinate");
+    }
+    if ((int64_t)transfer->coordinates[0] * map->element_bytes % LINE_BYTES)
+        warp_fault(warp, lane, FAULT_INSTRUCTION,
+                   "misaligned: the innermost coordinate %d is not a multiple of 16 bytes", transfer->coordinates[0]);
+    if (map->step[0] != 1 || (map->swizzle_bytes && map->box[0] * map->element_bytes != map->swizzle_bytes))
+        warp_fault(warp, lane, FAULT_INSTRUCTION,
+                   "the emulator does not model a box that is strided innermost, or narrower than its swizzle");
+}
+
+// A load's operands are shared, global, (size,) mbarrier; a store's are global, shared, (size).
+static void start(struct warp *warp, const struct instruction *instruction, uint32_t lane, bool tensor) {
+    struct block *block = warp->block;
+    const struct operand *operands = instruction->operands;
+    bool load = instruction->form->space == SPACE_SHARED;
+    int global_operands = tensor ? 1 + instruction->form->vector : 1;
+    const struct operand *global = operands + load, *shared = load ? operands : operands + global_operands;
+    struct transfer transfer = {load ? TRANSFER_LOAD : TRANSFER_STORE, instruction, warp, lane};
+    if (tensor) {
+        read_box(warp, global, &transfer);
+    } else {
+        transfer.map.address = operand_address(warp, global, lane);
+        transfer.bytes = operand_word(warp, &operands[2], lane);
+        if (transfer.bytes % LINE_BYTES)
+            warp_fault(warp, lane, FAULT_INSTRUCTION, "the size %u is not a multiple of 16", transfer.bytes);
+    }
+    transfer.address = access_shared(warp, lane, SPACE_SHARED, operand_address(warp, shared, lane), transfer.bytes,
+                                     tensor ? BOX_ALIGNMENT : LINE_BYTES, load ? "TMA write" : "TMA read");
+    if (load) {
+        transfer.barrier = mbarrier_find(warp, lane, SPACE_SHARED, &operands[tensor ? 1 + global_operands : 3]);
+        stage_load(warp, &transfer);
+    } else {
+        transfer.sequence = ++warp->bulk_sequence;
+        transfer.group = warp->bulk_groups[lane];
+        if (block->check)
+            check_store(warp, &transfer);
+    }
+    VECTOR_PUSH(&block->arena, &block->transfers, transfer);
+    if (block->tally)
+        note_form(warp, &transfer);
+}
+
+static enum step copy_tensor(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    for_lanes (lane, mask)
+        start(warp, instruction, lane, true);
+    return STEP_NEXT;
+}
+
+static enum step copy_range(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    for_lanes (lane, mask)
+        start(warp, instruction, lane, false);
+    return STEP_NEXT;
+}
+
+static enum step commit(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    (void)instruction;
+    for_lanes (lane, mask)
+        warp->bulk_groups[lane]++;
+    return STEP_NEXT;
+}
+
+static enum step wait_for_groups(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    struct block *block = warp->block;
+    uint32_t allowed = (uint32_t)instruction->operands[0].value, done = warp->bulk_sequence;
+    int kept = 0;
+    for (int i = 0; i < block->transfers.count; i++) {
+        const struct transfer *transfer = &block->transfers.items[i];
+        bool own = transfer->kind == TRANSFER_STORE && transfer->warp == warp;
+        if (own && mask >> transfer->lane & 1 && warp->bulk_groups[transfer->lane] - transfer->group > allowed) {
+            land_store(transfer);
+            continue;
+        }
+        if (own && transfer->sequence <= done)
+            done = transfer->sequence - 1;
+        if (kept++ != i)
+            block->transfers.items[kept - 1] = *transfer;
+    }
+    block->transfers.count = kept;
+    warp->clock.seen[AGENT_BULK_STORES + warp->index] = (int32_t)done;
+    return STEP_NEXT;
+}
+
+void tma_finish_block(struct block *block) {
+    for (int i = 0; i < block->transfers.count; i++) {
+        const struct transfer *transfer = &block->transfers.items[i];
+        if (transfer->kind == TRANSFER_ARRIVAL)
+            continue;
+        transfer->warp->current = transfer->instruction;
+        if (block->check)
+            warp_fault(transfer->warp, transfer->lane, FAULT_CHECK,
+                       "the block gives up its shared memory before a wait for this TMA copy");
+        if (transfer->kind == TRANSFER_STORE)
+            land_store(transfer);
+    }
+}
+
+static enum step prefetch(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
+    for_lanes (lane, mask)
+        read_box(warp, instruction->operands, &(struct transfer){TRANSFER_LOAD, instruction, warp, lane});
+    return STEP_NEXT;
+}
+
+#define TENSOR "tensor 1d|2d|3d|4d|5d [tile] "
+#define LOADING "shared::cta|shared::cluster global mbarrier::complete_tx::bytes [L2::cache_hint]"
+#define STORING "global shared::cta bulk_group [L2::cache_hint]"
+
+const struct rule tma_rules[] = {
+    {"cp async bulk " TENSOR LOADING, "a t a ?l", CLASS_TMA, .run = copy_tensor, .min_sm = 90},
+    {"cp async bulk " TENSOR STORING, "t a ?l", CLASS_TMA, .run = copy_tensor, .min_sm = 90},
+    {"cp async bulk " LOADING, "a a u a ?l", CLASS_TMA, .run = copy_range, .min_sm = 90},
+    {"cp async bulk " STORING, "a a u ?l", CLASS_TMA, .run = copy_range, .min_sm = 90},
+    {"cp async bulk prefetch " TENSOR "L2 global [L2::cache_hint]", "t ?l", CLASS_TMA, .run = prefetch, .min_sm = 90},
+    {"cp async bulk commit_group", "", CLASS_SYNC, .run = commit, .min_sm = 90},
+    {"cp async bulk wait_group [read]", "i", CLASS_SYNC, .run = wait_for_groups, .min_sm = 90},
+    {0},
+};

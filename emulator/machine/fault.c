@@ -1,0 +1,88 @@
+// Words a fault's report, and abandons the block.
+#include "emulator/machine/machine.h"
+
+#include "support/text.h"
+
+static const char *name_point(struct block *block, const char *noun, uint64_t serial, const uint32_t extents[3]) {
+    return arena_format(&block->arena, "%s (%u,%u,%u)", noun, (uint32_t)(serial % extents[0]),
+                        (uint32_t)(serial / extents[0] % extents[1]), (uint32_t)(serial / extents[0] / extents[1]));
+}
+
+const char *block_name_thread(struct block *block, int warp, uint32_t lane) {
+    if (lane >= LANES)
+        return arena_format(&block->arena, "warp %d", warp);
+    return name_point(block, "thread", (uint64_t)warp * LANES + lane, block->launch->block);
+}
+
+const char *block_name_block(struct block *block, uint64_t serial) {
+    return name_point(block, "block", serial, block->launch->grid);
+}
+
+_Noreturn void warp_fault(const struct warp *warp, uint32_t lane, enum fault fault, const char *format, ...) {
+    enum { SHOWN_CHARACTERS = 160 };
+    struct block *block = warp->block;
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = arena_format_list(&block->arena, format, arguments);
+    va_end(arguments);
+    int length = 0;
+    const char *line = program_line(block->kernel->program, warp->current->line, &length);
+    error_set(&block->report, "kernel %s, PTX line %u, %s, %s: %s\n    %u | %.*s%s", block->kernel->name,
+              warp->current->line, block_name_block(block, block->serial),
+              block_name_thread(block, warp->index, lane < LANES ? lane : 0), message, warp->current->line,
+              length < SHOWN_CHARACTERS ? length : SHOWN_CHARACTERS, line, length > SHOWN_CHARACTERS ? " ..." : "");
+    block->fault = fault;
+    longjmp(block->abandon, 1);
+}
+
+static const struct instruction *stuck_at(const struct warp *warp, const struct path *path) {
+    return warp->asleep ? warp->sleeping_at : &warp->block->kernel->code.items[path->pc];
+}
+
+static void describe_waits(struct block *block, struct text *text) {
+    for_lanes (index, block->live_warps) {
+        const struct warp *warp = &block->warps[index];
+        for (int i = 0; i < warp->path_count; i++) {
+            const struct instruction *instruction = stuck_at(warp, &warp->paths[i]);
+            text_format(text, "\n  warp %u", index);
+            if (warp->paths[i].mask != warp->present)
+                text_format(text, ", lanes 0x%08x,", warp->paths[i].mask);
+            text_format(text, " waits at line %u (%s)", instruction->line, instruction->form->mnemonic);
+        }
+    }
+    for (int i = 0; i < block->mbarrier_count; i++) {
+        const struct mbarrier *barrier = &block->mbarriers[i];
+        if (barrier->valid)
+            text_format(text, "\n  the mbarrier at 0x%x is in phase %d and lacks %d of %d arrivals and %d bytes",
+                        barrier->address, barrier->parity, barrier->pending, barrier->expected, barrier->bytes_pending);
+    }
+}
+
+// Blames the likeliest cause: lanes that never converge, then a wait on memory, then a barrier.
+_Noreturn void block_report_deadlock(struct block *block) {
+    struct warp *blamed = &block->warps[__builtin_ctz(block->live_warps)];
+    const struct path *path = &blamed->paths[0];
+    for_lanes (index, block->live_warps) {
+        struct warp *warp = &block->warps[index];
+        bool diverged = !warp->asleep;
+        for (int i = 0; i < warp->path_count; i++) {
+            diverged &= warp->paths[i].state == PATH_CONVERGING;
+            if (warp->paths[i].state == PATH_POLLING && path->state != PATH_POLLING) {
+                blamed = warp;
+                path = &warp->paths[i];
+            }
+        }
+        if (diverged) {
+            blamed = warp;
+            path = &warp->paths[0];
+            break;
+        }
+    }
+    struct text text = {.arena = &block->arena};
+    describe_waits(block, &text);
+    blamed->current = stuck_at(blamed, path);
+    warp_fault(blamed, __builtin_ctz(path->mask), FAULT_HANG, "%s%s",
+               path->state == PATH_CONVERGING ? "divergent: not every lane that this instruction needs executes it"
+                                              : "deadlock: no thread of the block can go on",
+               text_string(&text));
+}

@@ -1,0 +1,245 @@
+// The state of a running block and its warps.
+#ifndef STAIR_EMULATOR_MACHINE_MACHINE_H
+#define STAIR_EMULATOR_MACHINE_MACHINE_H
+
+#include "emulator/check/clock.h"
+#include "emulator/machine/launch.h"
+#include "support/map.h"
+
+#define ALL_LANES UINT32_MAX
+#define for_lanes(lane, mask)                                                                                          \
+    for (uint32_t left_ = (mask), lane = 0; left_ && ((lane) = __builtin_ctz(left_), true); left_ &= left_ - 1)
+
+enum {
+    NAMED_BARRIERS = 16,
+    LINE_BYTES = 16,
+    WHOLE_WARP = LANES, // as a lane: an operation that the warp performs together
+};
+
+// Rows are reached through these types, which may alias anything.
+typedef uint32_t __attribute__((may_alias)) lane32;
+typedef uint64_t __attribute__((may_alias)) lane64;
+
+// Lanes that are at the same instruction.
+struct path {
+    uint32_t pc, mask;
+    enum { PATH_READY, PATH_CONVERGING, PATH_POLLING } state;
+    bool timed_out; // it polled until nothing else could run
+};
+
+// One cp.async instruction in flight.
+struct copy {
+    const struct instruction *instruction;
+    uint32_t mask, size, sequence;
+    uint32_t address[LANES], group[LANES];
+};
+
+// A tensor map as the driver encodes it. The real layout is opaque, so any that fits 128 bytes will do.
+struct tensor_map {
+    uint64_t signature, address;
+    uint64_t extent[5], stride[5]; // the strides are in bytes
+    uint16_t box[5];
+    uint8_t step[5], rank, element_bytes;
+    uint8_t swizzle_bytes; // 0 for none
+    bool fill_nan, round_tf32;
+};
+
+// Covers all the other bytes, so that only what the driver encoded passes for a map.
+static inline uint64_t tensor_map_signature(const struct tensor_map *map) {
+    return hash_bytes((const char *)map + sizeof map->signature, sizeof *map - sizeof map->signature) | 1;
+}
+
+// An asynchronous operation other than a plain cp.async.
+struct transfer {
+    enum { TRANSFER_LOAD, TRANSFER_STORE, TRANSFER_ARRIVAL } kind;
+    const struct instruction *instruction;
+    struct warp *warp;
+    uint32_t lane, mask; // an arrival has a mask of lanes
+    uint32_t address, bytes;
+    uint32_t sequence, group;
+    struct mbarrier *barrier;
+    struct tensor_map map; // of rank 0 for a plain range
+    int32_t coordinates[5];
+};
+
+struct mbarrier {
+    uint32_t address, line;
+    bool valid, parity;
+    int32_t expected, pending, bytes_pending;
+    int32_t phases; // completed ever, even across a new init
+    int creator;
+    int32_t creator_epoch;
+    struct clock gathering, completed;
+};
+
+struct named_barrier {
+    uint32_t arrived, waiting; // masks of warps
+    uint32_t expected;         // warps, or 0 for all that have not exited
+    uint32_t voters, votes;
+    const struct instruction *first;
+    struct clock clock;
+};
+
+// The newest wgmma commit groups that write and read a register.
+struct register_use {
+    int32_t written, read;
+};
+
+struct warp {
+    uint8_t *file, *local;
+    struct block *block;
+    const struct instruction *current;
+    int index;
+    uint32_t present, alive;
+    struct path paths[LANES];
+    int path_count;
+    bool asleep, timed_out;
+    const struct instruction *sleeping_at;
+    const struct mbarrier *awaited;
+    uint32_t registers; // a thread's share, for setmaxnreg
+
+    VECTOR(struct copy) copies;
+    uint32_t copy_sequence, copy_groups[LANES];
+    uint32_t bulk_sequence, bulk_groups[LANES];
+    bool wgmma_fenced;
+    int32_t wgmma_committed, wgmma_completed;
+    struct register_use *register_uses; // one for each row of the file
+
+    int32_t epoch, stamp_epoch;
+    uint32_t stamp; // marks the global stores of `stamp_epoch`
+    struct clock clock;
+};
+
+struct warpgroup {
+    uint32_t arrived;
+    const struct instruction *instruction;
+};
+
+struct shared_shadow;
+struct global_shadow;
+struct tally;
+
+enum { MAX_BLOCK_BUFFERS = 12 };
+
+// A host thread runs one block after another in the same state.
+struct block {
+    const struct launch *launch;
+    const struct kernel *kernel;
+    const struct settings *settings;
+    struct memory *memory;
+    bool check;
+    uint64_t serial; // the linear index in the grid
+    uint32_t index[3];
+    uint64_t random, loops;
+    bool progressed; // since polling last timed out
+
+    lane64 *spare_row; // holds a result until its active lanes are merged
+    struct warp *warps;
+    int warp_count;
+    uint32_t live_warps;
+    int spare_registers;
+
+    // Indexed by shared address. Copies in flight wait in `staging`.
+    uint8_t *shared, *staging;
+    uint32_t shared_start, shared_end;
+    struct named_barrier barriers[NAMED_BARRIERS];
+    struct mbarrier *mbarriers;
+    int mbarrier_count;
+    struct warpgroup warpgroups[MAX_WARPGROUPS];
+    VECTOR(struct transfer) transfers;
+
+    struct shared_shadow *shared_shadow;
+    struct global_shadow *global_shadow;
+    VECTOR(uint32_t) unreleased; // stamps of stores that other blocks may not rely on yet
+    uint64_t acquired_at;
+    struct tally *tally; // NULL unless counting
+
+    struct arena arena;
+    void *buffers[MAX_BLOCK_BUFFERS];
+    int buffer_count;
+    jmp_buf abandon;
+    enum fault fault;
+    struct error report;
+};
+
+// block.c
+// These leave through `block->abandon` on a fault.
+void block_prepare(struct block *block);
+void block_run(struct block *block, uint64_t serial);
+void block_release(struct block *block);
+// Uninitialised memory, aligned for vector code, that lasts as long as the block's state.
+void *block_buffer(struct block *block, size_t bytes);
+// Lets every polling path try again.
+void block_notify(struct block *block);
+
+// warp.c
+// Runs until the warp waits, ends or has had its turn.
+void warp_run(struct warp *warp);
+bool warp_is_ready(const struct warp *warp);
+
+// fault.c
+// Reports at the warp's current instruction.
+_Noreturn void warp_fault(const struct warp *warp, uint32_t lane, enum fault fault, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+_Noreturn void block_report_deadlock(struct block *block);
+// "thread (1,0,0)", or "warp 3" for WHOLE_WARP.
+const char *block_name_thread(struct block *block, int warp, uint32_t lane);
+const char *block_name_block(struct block *block, uint64_t serial);
+
+static inline void *operand_row(const struct warp *warp, const struct operand *operand) {
+    return warp->file + operand->offset;
+}
+
+static inline uint32_t operand_predicate(const struct warp *warp, const struct operand *operand) {
+    uint32_t bits = *(const lane32 *)operand_row(warp, operand);
+    return operand->negated ? ~bits : bits;
+}
+
+static inline void operand_set_predicate(struct warp *warp, const struct operand *operand, uint32_t mask,
+                                         uint32_t bits) {
+    lane32 *row = operand_row(warp, operand);
+    *row = (*row & ~mask) | (bits & mask);
+}
+
+static inline uint32_t operand_word(const struct warp *warp, const struct operand *operand, uint32_t lane) {
+    return ((const lane32 *)operand_row(warp, operand))[lane];
+}
+
+static inline uint64_t extend(uint64_t value, int bits, bool is_signed) {
+    int spare = 64 - bits;
+    return is_signed ? (uint64_t)((int64_t)(value << spare) >> spare) : value << spare >> spare;
+}
+
+// The value in the operand's type, extended to 64 bits.
+static inline uint64_t operand_get(const struct warp *warp, const struct operand *operand, uint32_t lane) {
+    if (operand->bits == 1)
+        return operand_predicate(warp, operand) >> lane & 1;
+    const void *row = operand_row(warp, operand);
+    const struct type_facts *type = &ptx_types[operand->type];
+    uint64_t value = operand->bits == 64 ? ((const lane64 *)row)[lane] : ((const lane32 *)row)[lane];
+    return extend(value, type->bits, type->kind == KIND_SIGNED);
+}
+
+static inline void operand_set(struct warp *warp, const struct operand *operand, uint32_t lane, uint64_t value) {
+    const struct type_facts *type = &ptx_types[operand->type];
+    value = extend(value, type->bits, type->kind == KIND_SIGNED);
+    if (operand->bits == 1)
+        operand_set_predicate(warp, operand, 1U << lane, value ? ALL_LANES : 0);
+    else if (operand->bits == 64)
+        ((lane64 *)operand_row(warp, operand))[lane] = value;
+    else
+        ((lane32 *)operand_row(warp, operand))[lane] = (uint32_t)value;
+}
+
+static inline uint64_t operand_address(const struct warp *warp, const struct operand *operand, uint32_t lane) {
+    if (operand->bits == 64)
+        return ((const lane64 *)operand_row(warp, operand))[lane] + (uint64_t)operand->value;
+    return (uint32_t)(operand_word(warp, operand, lane) + (uint32_t)operand->value);
+}
+
+// Whether every lane of `needed` that has not exited is running this instruction.
+static inline bool warp_is_converged(const struct warp *warp, uint32_t mask, uint32_t needed) {
+    return !(needed & warp->alive & ~mask);
+}
+
+#endif

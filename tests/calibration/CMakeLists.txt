@@ -1,0 +1,1 @@
+stair_pytest(calibration SAMPLE 12)

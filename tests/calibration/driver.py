@@ -1,0 +1,145 @@
+"""The CUDA driver API through ctypes, alike for NVIDIA's library and the emulator."""
+
+import ctypes
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tests.harness.command import build_folder
+
+MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+COMPUTE_CAPABILITY = (75, 76)
+
+
+class DriverError(Exception):
+    """A call failed. `name` is the CUresult's, and `report` is the emulator's account."""
+
+    def __init__(self, call: str, name: str, report: str) -> None:
+        super().__init__(f"{call}: {name}\n{report}")
+        self.name, self.report = name, report
+
+
+class Driver:
+    """`driver.cuName(arguments)` calls the library, and raises DriverError unless it succeeds."""
+
+    def __init__(self, library: Path | str) -> None:
+        self.library = ctypes.CDLL(str(library))
+        self.emulated = hasattr(self.library, "stair_emu_configure")
+        if self.emulated:
+            self.library.stair_emu_last_fault.restype = c_char_p
+            self.library.stair_emu_stats.restype = c_size_t
+
+    def __getattr__(self, call: str) -> Any:
+        function = getattr(self.library, call)
+
+        def checked(*arguments: Any) -> None:
+            if status := function(*arguments):
+                name = c_char_p(b"an unknown status")
+                self.library.cuGetErrorName(status, byref(name))
+                report = self.library.stair_emu_last_fault().decode(errors="replace") if self.emulated else ""
+                raise DriverError(call, (name.value or b"").decode(), report)
+
+        return checked
+
+    def create(self, call: str, *arguments: Any) -> c_void_p:
+        """Makes a call whose first parameter receives a handle."""
+        handle = c_void_p()
+        getattr(self, call)(byref(handle), *arguments)
+        return handle
+
+    @contextmanager
+    def context(self, **settings: object) -> Iterator[c_void_p]:
+        """Makes a fresh primary context current. The emulator has `settings` meanwhile, and a GPU ignores them."""
+        keys = [key.encode() for key in settings] if self.emulated else []
+        try:
+            for key, value in zip(keys, settings.values(), strict=False):
+                self.stair_emu_configure(key, str(value).encode())
+            self.cuInit(0)
+            context = self.create("cuDevicePrimaryCtxRetain", 0)
+            self.cuCtxPushCurrent_v2(context)
+            try:
+                yield context
+            finally:
+                self.library.cuCtxPopCurrent_v2(byref(c_void_p()))
+                self.library.cuDevicePrimaryCtxRelease_v2(0)
+        finally:
+            for key in keys:
+                self.stair_emu_configure(key, None)
+
+    def architecture(self) -> int:
+        """90 for sm_90."""
+        self.cuInit(0)
+        digits = [c_int(), c_int()]
+        for digit, attribute in zip(digits, COMPUTE_CAPABILITY, strict=True):
+            self.cuDeviceGetAttribute(byref(digit), attribute, 0)
+        return 10 * digits[0].value + digits[1].value
+
+    def allocate(self, size: int) -> c_uint64:
+        address = c_uint64()
+        self.cuMemAlloc_v2(byref(address), c_size_t(size))
+        return address
+
+    def upload(self, array: NDArray[Any]) -> c_uint64:
+        array = np.ascontiguousarray(array)
+        address = self.allocate(array.nbytes)
+        self.cuMemcpyHtoD_v2(address, c_void_p(array.ctypes.data), c_size_t(array.nbytes))
+        return address
+
+    def download(self, address: c_uint64, count: int, dtype: Any) -> NDArray[Any]:
+        array = np.empty(count, dtype)
+        self.cuMemcpyDtoH_v2(c_void_p(array.ctypes.data), address, c_size_t(array.nbytes))
+        return array
+
+    def function(self, ptx: str, entry: str) -> c_void_p:
+        return self.create("cuModuleGetFunction", self.create("cuModuleLoadData", ptx.encode()), entry.encode())
+
+    def tensor_map(self, address: c_uint64, encode: dict[str, Any]) -> Any:
+        """`encode` holds cuTensorMapEncodeTiled's arguments under their names in cuda.h."""
+        storage = (ctypes.c_char * 256)()
+        aligned = (ctypes.c_char * 128).from_buffer(storage, -ctypes.addressof(storage) % 128)
+        self.cuTensorMapEncodeTiled(
+            aligned,
+            encode["tensorDataType"],
+            encode["tensorRank"],
+            address,
+            *((c_uint64 * 8)(*encode[name]) for name in ("globalDim", "globalStrides")),
+            *((c_uint32 * 8)(*encode[name]) for name in ("boxDim", "elementStrides")),
+            *(encode[name] for name in ("interleave", "swizzle", "l2Promotion", "oobFill")),
+        )
+        return aligned
+
+    def launch(
+        self,
+        function: c_void_p,
+        grid: Sequence[int],
+        block: Sequence[int],
+        arguments: Sequence[Any],
+        shared: int = 0,
+        stream: c_void_p | None = None,
+    ) -> None:
+        pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+        shape = [c_uint32(size) for extents in (grid, block) for size in [*extents, 1, 1][:3]]
+        self.cuLaunchKernel(function, *shape, shared, stream, pointers, None)
+
+    def stats(self) -> list[dict[str, Any]]:
+        """The emulator's counts, by kernel."""
+        buffer = ctypes.create_string_buffer(self.library.stair_emu_stats(None, c_size_t(0)) + 1)
+        self.library.stair_emu_stats(buffer, c_size_t(len(buffer)))
+        kernels: list[dict[str, Any]] = json.loads(buffer.value)["kernels"]
+        return kernels
+
+
+def emulator() -> Driver:
+    return Driver(build_folder() / "lib" / "libstair_emu.so")
+
+
+def device_under_test() -> Driver:
+    """NVIDIA's driver if STAIR_TEST_DEVICE is cuda, else the emulator."""
+    return Driver("libcuda.so.1") if os.environ.get("STAIR_TEST_DEVICE", "emu").startswith("cuda") else emulator()

@@ -1,0 +1,62 @@
+"""Runs one generated calibration case through a driver, and compares it with its answers."""
+
+import json
+from ctypes import c_float, c_uint32, c_uint64
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tests.calibration.driver import MAX_DYNAMIC_SHARED_SIZE_BYTES, Driver
+
+SCALARS = {"u32": c_uint32, "u64": c_uint64, "f32": c_float}
+STORED = {"f32": "<f4", "f16": "<f2", "bf16": "<u2", "s32": "<i4"}
+
+
+class WrongAnswerError(AssertionError):
+    """The kernel ran to its end, with another result than NumPy's."""
+
+
+def describe(folder: Path) -> Any:
+    return json.loads((folder / "case.json").read_text())
+
+
+def numbers(stored: NDArray[Any], dtype: str) -> NDArray[np.float64]:
+    with np.errstate(invalid="ignore"):
+        return ((stored.astype("<u4") << 16).view("<f4") if dtype == "bf16" else stored).astype(np.float64)
+
+
+def compare(driver: Driver, folder: Path, address: c_uint64, expected: dict[str, Any]) -> None:
+    dtype = expected["dtype"]
+    want = numbers(np.fromfile(folder / expected["file"], STORED[dtype]), dtype)
+    got = numbers(driver.download(address, want.size, STORED[dtype]), dtype)
+    wrong = np.flatnonzero(~(np.abs(got - want) <= expected["atol"] + expected["rtol"] * np.abs(want)))
+    if wrong.size:
+        raise WrongAnswerError(
+            f"{expected['file']}: {wrong.size} of {want.size} elements are wrong; "
+            f"element {wrong[0]} is {got[wrong[0]]}, not {want[wrong[0]]}"
+        )
+
+
+def run_case(driver: Driver, folder: Path, ptx: str | None = None, **settings: object) -> list[dict[str, Any]]:
+    """Runs the case's kernel, or `ptx` in its place. Returns the emulator's counts if `stats` is set."""
+    case = describe(folder)
+    with driver.context(**{"arch": case["target"], **settings}):
+        function = driver.function(ptx or (folder / "kernel.ptx").read_text(), case["entry"])
+        driver.cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED_SIZE_BYTES, case["dynamic_shared_bytes"])
+        arguments, outputs = [], []
+        for parameter in case["params"]:
+            if "file" not in parameter:
+                arguments.append(SCALARS[parameter["ptx_type"]](parameter.get("value", 0)))
+                continue
+            address = driver.upload(np.fromfile(folder / parameter["file"], np.uint8))
+            arguments.append(driver.tensor_map(address, parameter["encode"]) if "encode" in parameter else address)
+            if "expected" in parameter:
+                outputs.append((address, parameter["expected"]))
+        assert outputs, f"{folder.name} has no answer"
+        driver.launch(function, case["grid"], case["block"], arguments, case["dynamic_shared_bytes"])
+        driver.cuStreamSynchronize(None)
+        for address, expected in outputs:
+            compare(driver, folder, address, expected)
+        return driver.stats() if driver.emulated and settings.get("stats") else []
