@@ -1,6 +1,3 @@
-if(NOT TARGET stair_frontend OR NOT TARGET stair_lower)
-  return()
-endif()
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(stair_compiler SHARED ${sources})
 add_library(Stair::compiler ALIAS stair_compiler)
