@@ -6,7 +6,7 @@
 #include <string.h>
 
 // Adding a term copies the sum, so this bounds the time and memory of a long one.
-enum { MOST_TERMS = 1024, MOST_ATOMS = 1 << 18 };
+enum { MOST_TERMS = 256, MOST_ATOMS = 1 << 18 };
 
 static const struct index *checked(struct parser *parser, const char *where, const struct index *index) {
     if (parser->pool->overflowed)

@@ -4,6 +4,10 @@
 
 #include <inttypes.h>
 
+const char *verify_kind_name(enum ir_type_kind kind) {
+    return kind == IR_SHARED ? "shared tile" : kind == IR_TENSOR_MAP ? "tensor map" : ir_type_kind_names[kind];
+}
+
 static const char *kinds_text(struct verifier *verifier, unsigned kinds) {
     struct text text = {verifier->arena};
     for (int kind = 0; kinds >> kind; kind++)
@@ -12,7 +16,7 @@ static const char *kinds_text(struct verifier *verifier, unsigned kinds) {
                         !text.length         ? ""
                         : kinds >> kind == 1 ? " or "
                                              : ", ",
-                        ir_type_kind_names[kind]);
+                        verify_kind_name((enum ir_type_kind)kind));
     return text_string(&text);
 }
 

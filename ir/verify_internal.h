@@ -52,6 +52,7 @@ bool verify_fail(struct verifier *verifier, const char *format, ...) PRINTF_LIKE
 
 const char *verify_type_text(struct verifier *verifier, const struct ir_type *type);
 const char *verify_index_text(struct verifier *verifier, const struct index *index);
+const char *verify_kind_name(enum ir_type_kind kind);
 const char *verify_place_name(enum ir_place place);
 bool verify_is_inside(const struct verifier *verifier, enum ir_op op);
 

@@ -1,5 +1,4 @@
 // Checks types, indices and attributes on their own, before any op's rule relates them.
-#include "ir/text_internal.h"
 #include "ir/verify_internal.h"
 
 #include <math.h>
@@ -165,11 +164,11 @@ bool verify_type(struct verifier *verifier, const struct ir_type *type) {
     if (type->kind == IR_NONE)
         return true;
     VERIFY(kinds_of_place(verifier->place) & KIND(type->kind), "a %s cannot appear in %s",
-           ir_type_kind_names[type->kind], verify_place_name(verifier->place));
+           verify_kind_name(type->kind), verify_place_name(verifier->place));
     VERIFY(!type->constant || verifier->place != IR_IN_HOST, "the host's buffers are never marked constant");
     for (int i = 0; type->members && i < type->count; i++) {
         const struct ir_type *member = type->members[i];
-        VERIFY(member->kind != IR_NONE && !member->members, "a %s cannot hold %s", ir_type_kind_names[type->kind],
+        VERIFY(member->kind != IR_NONE && !member->members, "a %s cannot hold %s", verify_kind_name(type->kind),
                verify_type_text(verifier, member));
         if ((!i || member != type->members[i - 1]) && !verify_type(verifier, member))
             return false;
