@@ -21,34 +21,37 @@ struct index_atom index_make_atom(enum atom_kind kind, const struct index *left,
     return atom;
 }
 
-static const struct index *bound(const struct index *a, bool upper);
+// An extent may hold other variables. Following those is limited, since it could take exponential time.
+enum { MOST_HOPS = 4, LARGEST_HOP = 16 };
+
+static const struct index *bound(const struct index *a, bool upper, int hops);
 
 // A bound that holds no variable or axis, or NULL.
-static const struct index *atom_bound(struct index_pool *pool, const struct index_atom *atom, bool upper) {
+static const struct index *atom_bound(struct index_pool *pool, const struct index_atom *atom, bool upper, int hops) {
     if (!index_atom_varies(atom))
         return index_of_atom(pool, atom);
     if (atom->kind == ATOM_DIV && !atom->right->varies) {
-        const struct index *dividend = bound(atom->left, upper);
+        const struct index *dividend = bound(atom->left, upper, hops);
         return dividend ? index_div(dividend, atom->right) : NULL;
     }
     if (upper && atom->kind == ATOM_MIN && (!atom->left->varies || !atom->right->varies))
         return atom->left->varies ? atom->right : atom->left;
     const struct index *limit = atom->kind == ATOM_MOD ? atom->right : atom->kind < ATOM_DIV ? atom->left : NULL;
-    if (upper && limit && !index_is_constant(limit)) {
-        limit = bound(limit, true);
+    if (upper && limit && !index_is_constant(limit) && (!limit->varies || (hops && limit->size <= LARGEST_HOP))) {
+        limit = bound(limit, true, hops - 1);
         return limit ? index_add_by(limit, -1) : NULL;
     }
     int64_t number = upper ? atom->high : atom->low;
     return number == INT64_MIN || number == INT64_MAX ? NULL : index_constant(pool, number);
 }
 
-static const struct index *term_bound(struct index_pool *pool, struct index_term term, bool upper) {
+static const struct index *term_bound(struct index_pool *pool, struct index_term term, bool upper, int hops) {
     const struct index *whole = index_of_term(pool, term), *product = index_constant(pool, term.coefficient);
     if (!whole->varies)
         return whole;
     for (int i = 0; i < term.product->degree; i++) {
         const struct index_atom *atom = term.product->atoms[i];
-        const struct index *factor = atom_bound(pool, atom, upper == (term.coefficient > 0));
+        const struct index *factor = atom_bound(pool, atom, upper == (term.coefficient > 0), hops);
         // A product is monotonic only in factors that are not negative.
         if (!factor ||
             (term.product->degree > 1 && (atom->low < 0 || (factor->low < 0 && upper != (term.coefficient > 0)))))
@@ -58,10 +61,10 @@ static const struct index *term_bound(struct index_pool *pool, struct index_term
     return product;
 }
 
-static const struct index *bound(const struct index *a, bool upper) {
+static const struct index *bound(const struct index *a, bool upper, int hops) {
     const struct index *sum = index_constant(a->pool, a->constant);
     for (int i = 0; sum && i < a->term_count; i++) {
-        const struct index *term = term_bound(a->pool, a->terms[i], upper);
+        const struct index *term = term_bound(a->pool, a->terms[i], upper, hops);
         sum = term ? index_add_plain(sum, term, 1) : NULL;
     }
     return sum;
@@ -95,7 +98,7 @@ static bool proves_by_unfolding(const struct index *a, int depth) {
 static bool proves(const struct index *a, int depth) {
     if (a->low >= 0 || a->high < 0 || !depth)
         return a->low >= 0;
-    const struct index *least = a->varies ? bound(a, false) : NULL;
+    const struct index *least = a->varies ? bound(a, false, MOST_HOPS) : NULL;
     return (least && proves(least, depth - 1)) || proves_by_unfolding(a, depth - 1);
 }
 

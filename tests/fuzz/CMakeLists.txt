@@ -1,3 +1,4 @@
 # One libFuzzer target for each reader of untrusted bytes.
 stair_fuzzer(artifact stair_runtime)
 stair_fuzzer(tensor stair_tensor_files)
+stair_fuzzer(ir_text stair_ir)
