@@ -118,7 +118,6 @@ bool expect_carried(struct verifier *verifier, const struct ir_node *node, int f
         if (!expect_operand_kind(verifier, node, i,
                                  KIND(IR_SCALAR) | KIND(IR_VECTOR) | KIND(IR_TILE) | KIND(IR_SHARED)))
             return false;
-        VERIFY(type->kind != IR_SHARED || !type->pending, "a loop cannot carry a pending shared tile");
         VERIFY(body->parameters.items[i]->type == type, "the body's parameter %d must be %s", i,
                verify_type_text(verifier, type));
         VERIFY(i < first || body->results.items[i - first]->type == type, "the body's result %d must be %s", i - first,
