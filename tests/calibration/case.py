@@ -54,12 +54,13 @@ class Buffer:
 class TensorMap:
     buffer: Buffer
     shape: tuple[int, ...]  # Outermost first, without the buffer's padding.
-    box: tuple[int, ...]
+    box: tuple[int, ...]  # Elements moved.
+    steps: tuple[int, ...] | None = None  # Between those elements.
 
 
 @dataclass(frozen=True)
 class Case:
-    kernel: Any  # A Triton function, or the name of a kernel in cuda_kernels.cu.
+    kernel: Any  # A Triton or Gluon function.
     grid: tuple[int, int, int]
     args: list[Buffer | TensorMap | int | float]
     constants: dict[str, int]

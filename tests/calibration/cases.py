@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-GENERATOR = ["case.py", "generate.py", "kernels.py", "triton_cases.py"]
+GENERATOR = ["case.py", "generate.py", "gluon_cases.py", "kernels.py", "triton_cases.py"]
 
 
 @cache

@@ -23,9 +23,10 @@ import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
+from triton.experimental.gluon._runtime import GluonASTSource
 
+from tests.calibration import gluon_cases, triton_cases
 from tests.calibration.case import Buffer, Case, Json, TensorMap, convert
-from tests.calibration.triton_cases import catalogue
 
 PTX_VERSION = 87  # Pinned: by default Triton follows whichever ptxas it finds.
 TRITON_TYPE = {
@@ -53,7 +54,7 @@ def compile_case(case: Case, arch: int) -> CompiledKernel:
             signature[name] = "fp32" if isinstance(arg, float) else "i32"
         if isinstance(arg, Buffer) or (isinstance(arg, int) and arg % 16 == 0):
             hints[(index,)] = [["tt.divisibility", 16]]
-    source = ASTSource(case.kernel, signature, case.constants, hints)
+    source = (GluonASTSource if case.kernel.is_gluon() else ASTSource)(case.kernel, signature, case.constants, hints)
     return triton.compile(source, GPUTarget("cuda", arch, 32), {"ptx_version": PTX_VERSION, **case.options})
 
 
@@ -74,13 +75,14 @@ def scalar(name: str, ptx_type: str, value: float) -> Json:
 def tensor_map_params(folder: Path, name: str, arg: TensorMap, meta: Json) -> list[Json]:
     """Expand a descriptor as Triton's launcher does: the map, then its shape, then its element strides."""
     strides = [int(np.prod(arg.buffer.initial.shape[axis + 1 :])) for axis in range(len(arg.shape))]
+    steps = arg.steps or (1,) * len(arg.shape)
     encode = {
         "tensorDataType": TMA_HOST_TYPE.get(meta["elem_type"], meta["elem_type"]),
         "tensorRank": len(arg.shape),
         "globalDim": arg.shape[::-1],
         "globalStrides": [s * meta["elem_size"] for s in strides[-2::-1]],
-        "boxDim": meta["block_size"][::-1],
-        "elementStrides": [1] * len(arg.shape),
+        "boxDim": [size * step for size, step in zip(meta["block_size"], steps, strict=True)][::-1],
+        "elementStrides": steps[::-1],
         "interleave": 0,
         "swizzle": meta["swizzle"],
         "l2Promotion": 2,
@@ -130,7 +132,7 @@ def write_case(folder: Path, case: Case, arch: int) -> None:
 
 
 def main(argv: list[str]) -> None:
-    cases, patterns = catalogue(), argv[1:] or ["*"]
+    cases, patterns = triton_cases.catalogue() | gluon_cases.catalogue(), argv[1:] or ["*"]
     if not argv or argv[0].startswith("-"):
         sys.exit(f"{__doc__}\nCases: {' '.join(cases)}")
     if unknown := [pattern for pattern in patterns if not any(fnmatch(name, pattern) for name in cases)]:

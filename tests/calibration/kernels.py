@@ -139,3 +139,14 @@ def attention(
         acc = tl.dot(weight.to(v.dtype), v, acc * decay[:, None])
         total, peak = total * decay + tl.sum(weight, 1), new_peak
     tl.store(out_ptr + head + row[:, None] * D + dim[None, :], acc / total[:, None], row[:, None] < seq)
+
+
+@triton.jit
+def tma_window(x_map, dense_ptr, c0, c1, c2, c3, c4, RANK: tl.constexpr, COUNT: tl.constexpr, STORE: tl.constexpr):
+    """Move one box, which starts at the first RANK coordinates, between a tensor map and a dense array."""
+    start = (c0, c1, c2, c3, c4)[:RANK]
+    ptr = dense_ptr + tl.arange(0, COUNT)
+    if STORE:
+        x_map.store(start, tl.load(ptr).reshape(x_map.block_shape))
+    else:
+        tl.store(ptr, x_map.load(start).reshape(COUNT))

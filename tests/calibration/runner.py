@@ -1,6 +1,7 @@
-"""Runs one generated calibration case through a driver, and compares it with its answers."""
+"""Runs one generated case and compares it with its answers: python -m tests.calibration.runner FOLDER."""
 
 import json
+import sys
 from ctypes import c_float, c_uint32, c_uint64
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tests.calibration.driver import MAX_DYNAMIC_SHARED_SIZE_BYTES, Driver
+from tests.calibration.driver import MAX_DYNAMIC_SHARED_SIZE_BYTES, Driver, device_under_test
 
 SCALARS = {"u32": c_uint32, "u64": c_uint64, "f32": c_float}
 STORED = {"f32": "<f4", "f16": "<f2", "bf16": "<u2", "s32": "<i4"}
@@ -60,3 +61,7 @@ def run_case(driver: Driver, folder: Path, ptx: str | None = None, **settings: o
         for address, expected in outputs:
             compare(driver, folder, address, expected)
         return driver.stats() if driver.emulated and settings.get("stats") else []
+
+
+if __name__ == "__main__":
+    run_case(device_under_test(), Path(sys.argv[1]))

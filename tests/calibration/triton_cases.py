@@ -8,7 +8,17 @@ import numpy as np
 import triton
 
 from tests.calibration.case import RTOL, SENTINEL, Array, Buffer, Case, Rng, TensorMap, draw, output, pad
-from tests.calibration.kernels import atomics, attention, layer_norm, matmul, matmul_tma, pointwise, softmax, tma_tiles
+from tests.calibration.kernels import (
+    atomics,
+    attention,
+    layer_norm,
+    matmul,
+    matmul_tma,
+    pointwise,
+    softmax,
+    tma_tiles,
+    tma_window,
+)
 
 
 def pointwise_case(rng: Rng, arch: int, dtype: str, n: int) -> Case:
@@ -64,7 +74,9 @@ def matmul_case(rng: Rng, arch: int, dtype: str, layout: str, tile: tuple[int, i
     c = product(dtype, {"s8": "s32", "f16": "f16", "bf16": "bf16"}.get(dtype, "f32"), a @ b)
     buffers = [Buffer(dtype, pad(a.T if a_col else a)), Buffer(dtype, pad(b.T if b_col else b)), c]
     covers = [rf"\b{'mma.sync' if arch == 80 else 'wgmma.mma_async'}\S*\.{dtype}\.{dtype}", "cp.async.c[ag]"]
-    if arch == 80:
+    if arch == 80 and bn == 16:
+        covers.append(r"ldmatrix\S*\.x2\." + ("shared" if layout == "rc" else "trans"))
+    elif arch == 80:
         covers.append(r"ldmatrix\S*\.trans" if dtype in ("f16", "bf16") and layout != "rc" else "ldmatrix")
     elif dtype in ("f16", "bf16"):
         covers.append(rf"wgmma.mma_async.*, {int(a_col)}, {int(not b_col)};")  # The two transpose flags.
@@ -111,6 +123,30 @@ def tma_tiles_case(rng: Rng, arch: int, store: bool, width: int) -> Case:
     covers = [f"cp.async.bulk.tensor.3d.{'global' if store else 'shared'}"]
     args = [TensorMap(mapped, shape, (1, bm, bn)), plain]
     return Case(tma_tiles, (2, 2, 2), args, {"BM": bm, "BN": bn, "STORE": store}, covers)
+
+
+def tma_window_case(rng: Rng, arch: int, rank: int, store: bool, step: int = 1) -> Case:
+    """One box that hangs over the tensor's far edges and, if it is loaded, its near ones: a convolution's window.
+
+    The steps are in the tensor map, not in the PTX, so for them the answer rests on cuda.h's description.
+    """
+    shape, box = (3, 3, 6, 11, 56)[-rank:], (2, 2, 4, 8, 64)[-rank:]
+    start = ((2, 0, 3, 5, 8) if store else (2, 1, -1, -3, -8 if rank < 5 else 0))[-rank:]
+    steps = (1, 1, step, step, 1)[-rank:]
+    axes = [first + gap * np.arange(size) for first, gap, size in zip(start, steps, box, strict=True)]
+    inside = [(axis >= 0) & (axis < size) for axis, size in zip(axes, shape, strict=True)]
+    in_box, in_tensor = np.ix_(*inside), np.ix_(*(axis[keep] for axis, keep in zip(axes, inside, strict=True)))
+    if store:
+        tensor, dense = np.full(shape, SENTINEL), draw(rng, "f16", *box)
+        tensor[in_tensor] = dense[in_box]
+        mapped, plain = output("f16", pad(tensor), 0.0), Buffer("f16", dense)
+    else:
+        tensor, dense = draw(rng, "f16", *shape), np.zeros(box)
+        dense[in_box] = tensor[in_tensor]
+        mapped, plain = Buffer("f16", pad(tensor)), output("f16", dense, 0.0)
+    args = [TensorMap(mapped, shape, box, steps), plain, *start, *[0] * (5 - rank)]
+    covers = [f"cp.async.bulk.tensor.{rank}d.{'global' if store else 'shared'}"]
+    return Case(tma_window, (1, 1, 1), args, {"RANK": rank, "COUNT": dense.size, "STORE": store}, covers)
 
 
 def attention_case(rng: Rng, arch: int, dtype: str, causal: bool) -> Case:
@@ -175,4 +211,12 @@ def catalogue() -> dict[str, tuple[int, Callable[[Rng, int], Case]]]:
     for width in (16, 32, 64, 128):
         add(90, f"tma_load_{width}B", tma_tiles_case, store=False, width=width)
         add(90, f"tma_store_{width}B", tma_tiles_case, store=True, width=width)
+    for rank in (1, 4, 5):
+        add(90, f"tma_window_load_{rank}d", tma_window_case, rank=rank, store=False)
+        add(90, f"tma_window_store_{rank}d", tma_window_case, rank=rank, store=True)
+    for rank, step in ((4, 2), (5, 3)):
+        add(90, f"tma_window_load_{rank}d_step{step}", tma_window_case, rank=rank, store=False, step=step)
+    # With eight columns to a warp, B takes ldmatrix.x2.
+    for layout in ("rc", "rr"):
+        add_matmul(80, "f16", layout, (32, 16, 16))
     return cases
