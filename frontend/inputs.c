@@ -181,11 +181,17 @@ static const struct index *named_size(struct resolver *resolver, const char *nam
     return size;
 }
 
+// The option that makes an input a constant, or NULL.
+static struct import_input *binding_of(struct resolver *resolver, const struct choice *choice) {
+    bool needed = map_get_string(&resolver->import->needed_inputs, choice->declared->name);
+    return choice->given[IMPORT_BIND] ? choice->given[IMPORT_BIND] : needed ? choice->given[IMPORT_EXAMPLE] : NULL;
+}
+
 static const struct index_list *shape_of(struct resolver *resolver, const struct choice *choice) {
     const struct declared_input *declared = choice->declared;
     const struct import_input *example = choice->given[IMPORT_EXAMPLE];
-    const struct import_input *exact =
-        choice->given[IMPORT_BIND] ? choice->given[IMPORT_BIND] : choice->given[IMPORT_SHAPE];
+    const struct import_input *bound = binding_of(resolver, choice),
+                              *exact = bound ? bound : choice->given[IMPORT_SHAPE];
     struct index_pool *pool = resolver->builder->pool;
     bool unnamed = declared->rank < 0;
     for (int axis = 0; axis < declared->rank; axis++) {
@@ -237,12 +243,6 @@ static void declare_symbols(struct resolver *resolver, const struct index_list *
             VECTOR_PUSH(builder->arena, &builder->ir.module->symbols, symbol);
         }
     }
-}
-
-// The option that makes an input a constant, or NULL.
-static struct import_input *binding_of(struct resolver *resolver, const struct choice *choice) {
-    bool needed = map_get_string(&resolver->import->needed_inputs, choice->declared->name);
-    return choice->given[IMPORT_BIND] ? choice->given[IMPORT_BIND] : needed ? choice->given[IMPORT_EXAMPLE] : NULL;
 }
 
 struct tensor **import_inputs(struct import *import, int count, const struct declared_input *inputs) {

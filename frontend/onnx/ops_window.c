@@ -2,6 +2,7 @@
 #include "frontend/onnx/importer.h"
 
 #include <math.h>
+#include <string.h>
 
 // The attribute's numbers, or `otherwise` for each.
 static const int64_t *per_axis(struct onnx_node *node, const char *name, int count, int64_t otherwise) {
@@ -172,6 +173,9 @@ static struct tensor *import_resize(struct onnx_node *node) {
         onnx_integer(node, "exclude_outside", 0) != 0,
         onnx_integer(node, "antialias", 0) != 0,
     };
+    // PyTorch's exporters write align_corners for what PyTorch computes, which differs from ONNX's reference.
+    const char *producer = node->scope->importer->model->producer_name;
+    resize.aligns_last_element = producer && !strcmp(producer, "pytorch");
     int count = x->rank;
     const int *axes = onnx_axes(node, -1, x->rank, &count);
     if (!scales == !unless_empty(node->inputs[3]))
@@ -196,7 +200,9 @@ const struct onnx_operator onnx_window_operators[] = {
     {"LpPool", 1, 1, import_lp_pool, false},
     {"MaxPool", 1, 1, import_max_pool},
     {"Resize", 1, 4, import_resize, 0,
-     "Linear and cubic modes need floating point. `roi` must be known at compile time."},
+     "Linear and cubic modes need floating point. `roi` must be known at compile time. With `align_corners` and a "
+     "scale that gives no whole size, a model that PyTorch exported follows PyTorch, and any other follows ONNX's "
+     "reference."},
     {"Upsample", 1, 2, import_upsample},
     {0},
 };

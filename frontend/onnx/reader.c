@@ -44,9 +44,8 @@ static bool read_field(const unsigned char *bytes, size_t at, size_t end, struct
     field->key_end = at;
     if (field->type == WIRE_FIXED64 || field->type == WIRE_FIXED32)
         length = field->type == WIRE_FIXED64 ? 8 : 4;
-    else if (field->type != WIRE_VARINT && field->type != WIRE_BYTES)
-        return false;
-    else if (!read_varint(bytes, &at, end, field->type == WIRE_BYTES ? &length : &field->value))
+    else if ((field->type != WIRE_VARINT && field->type != WIRE_BYTES) ||
+             !read_varint(bytes, &at, end, field->type == WIRE_BYTES ? &length : &field->value))
         return false;
     field->content = at;
     field->end = at + length;

@@ -66,10 +66,14 @@ static const struct index *progression(enum dtype dtype, const struct index_list
         if (value < -LARGEST || value > LARGEST)
             return NULL;
         int64_t stride = 1;
-        for (int axis = shape->count; axis-- > 0; stride *= shape->items[axis]->constant) {
-            if (position == stride && shape->items[axis]->constant > 1)
+        for (int axis = shape->count - 1; axis >= 0; axis--) {
+            int64_t size = shape->items[axis]->constant;
+            if (size <= 1)
+                continue;
+            if (position == stride)
                 steps[axis] = value - first;
-            expected += steps[axis] * (position / stride % shape->items[axis]->constant);
+            expected += steps[axis] * (position / stride % size);
+            stride *= size;
         }
         if (value != expected)
             return NULL;

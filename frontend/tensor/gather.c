@@ -27,6 +27,7 @@ static struct tensor *gather(struct tensor *x, const struct index_list *at, int 
                              struct tensor *const *indices) {
     struct tensor_builder *builder = x->builder;
     const struct index_list *shape = indices[0]->shape, *computed = at;
+    bool is_closed = true;
     if (!elements_count(shape))
         return tensor_splat(builder, x->dtype, shape, (union scalar){0});
     struct ir_node *operands[INDEX_MAX_RANK + 1];
@@ -39,11 +40,12 @@ static struct tensor *gather(struct tensor *x, const struct index_list *at, int 
                                                                 : NULL;
         if (formula && index_is_constant(formula))
             tensor_require(builder, index_sub(last, formula), "a constant index must be in range");
-        if (formula && computed)
-            formula = index_min(index_max(formula, index_constant(builder->pool, 0)), last);
-        computed = formula && computed ? index_list_replace(computed, first + i, formula) : NULL;
+        is_closed &= formula != NULL;
+        if (formula)
+            computed = index_list_replace(computed, first + i,
+                                          index_min(index_max(formula, index_constant(builder->pool, 0)), last));
     }
-    if (computed)
+    if (is_closed)
         return tensor_view(x, shape, computed);
     for (int i = 0; i < count; i++)
         x = tensor_move_axis(x, first + i, i);

@@ -53,6 +53,8 @@ struct tensor *tensor_arg_extreme(enum ir_op combine, struct tensor *x, int axis
     struct tensor_builder *builder = x->builder;
     tensor_require(builder, index_add_by(x->sizes[axis], -1), "the axis that is searched must not be empty");
     enum dtype dtype = elements_fit(x->sizes[axis], DTYPE_I32) ? DTYPE_I32 : DTYPE_I64;
+    // Kernels hold 16-bit values unrounded, so an extreme that was stored in 16 bits might match none of them.
+    x = tensor_widen(x);
     struct tensor *matches = tensor_binary(OP_EQ, x, tensor_reduce(combine, x, 1U << axis));
     if (dtype_is_float(x->dtype))
         matches = tensor_binary(OP_OR, matches, tensor_binary(OP_NE, x, x));

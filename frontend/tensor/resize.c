@@ -38,7 +38,9 @@ static struct tensor *source_positions(struct tensor_builder *builder, const str
     }
     case GRID_PYTORCH_HALF_PIXEL: return tensor_where(is_single, zero, tensor_with(OP_SUB, centre, 0.5));
     case GRID_ALIGN_CORNERS:
-        return tensor_where(is_single, zero, tensor_div(tensor_mul(at, last), tensor_with(OP_SUB, exact_count, 1)));
+        if (!line->resize->aligns_last_element)
+            stretched = tensor_div(tensor_mul(at, last), tensor_with(OP_SUB, exact_count, 1));
+        return tensor_where(is_single, zero, stretched);
     case GRID_ASYMMETRIC: return tensor_div(at, line->scale);
     case GRID_HALF_PIXEL_FOR_NEAREST: return centre;
     default:

@@ -250,6 +250,8 @@ struct resize {
     enum resize_grid grid;
     double cubic_coefficient, outside_value;
     bool exclude_outside, antialias;
+    // GRID_ALIGN_CORNERS aligns the last element, and not the end of the unrounded length that a scale gives.
+    bool aligns_last_element;
     // A NULL size follows from the scale, and a zero scale from the size. With neither, the axis stays.
     struct resize_axis {
         const struct index *size;

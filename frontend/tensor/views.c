@@ -1,6 +1,8 @@
 // Operations that only move elements: each is one `view`, or a `concat`.
 #include "frontend/tensor/elements.h"
 
+#include <assert.h>
+
 struct tensor *tensor_view(struct tensor *x, const struct index_list *shape, const struct index_list *coordinates) {
     return tensor_emit(x->builder, x->dtype, shape,
                        (struct ir_node){OP_VIEW, IR_OPERANDS(x->node), .access = {coordinates}});
@@ -88,6 +90,7 @@ static const struct index_list *infer_size(struct tensor *x, const struct index_
 // Finds the shortest runs of axes, from `from` and `to`, that hold the same number of elements; else all the rest.
 static void match_axes(const struct index_list *source, int from, int *taken, const struct index_list *shape, int to,
                        int *given) {
+    assert(from >= 0 && to >= 0);
     const struct index *wanted = index_constant(shape->pool, 1);
     for (*given = 1; to + *given <= shape->count; ++*given) {
         wanted = index_mul(wanted, shape->items[to + *given - 1]);
@@ -149,6 +152,7 @@ struct tensor *tensor_permute(struct tensor *x, const int *order) {
 }
 
 struct tensor *tensor_move_axis(struct tensor *x, int from, int to) {
+    assert(from >= 0 && from < x->rank && to >= 0 && to < x->rank);
     int order[INDEX_MAX_RANK] = {0};
     for (int i = 0; i < x->rank; i++) {
         int among_others = i - (i > to);

@@ -229,7 +229,8 @@ struct tensor *tensor_pool(enum ir_op combine, struct tensor *x, const struct wi
 }
 
 struct tensor *tensor_max_pool_positions(struct tensor *x, struct tensor *positions, const struct window *window) {
-    struct tensor *values = pooling_windows(OP_MAX, x, window), *places = pooling_windows(OP_MIN, positions, window);
+    struct tensor *values = pooling_windows(OP_MAX, tensor_widen(x), window),
+                  *places = pooling_windows(OP_MIN, positions, window);
     axis_set taps = tensor_axes_from(values, x->rank);
     struct tensor *matches = tensor_binary(OP_OR, tensor_binary(OP_EQ, values, tensor_reduce(OP_MAX, values, taps)),
                                            tensor_binary(OP_NE, values, values));

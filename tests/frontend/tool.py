@@ -31,7 +31,9 @@ class Imported:
 
 def call(*arguments: object) -> str:
     tool = build_folder() / "tests" / "frontend" / "import_tool"
-    result = subprocess.run([tool, *map(str, arguments)], capture_output=True, errors="replace", check=False, timeout=300)
+    result = subprocess.run(
+        [tool, *map(str, arguments)], capture_output=True, errors="replace", check=False, timeout=300
+    )
     assert result.returncode in (0, 1), f"status {result.returncode}: {result.stderr}"
     assert "internal error" not in result.stderr, result.stderr
     if result.returncode:

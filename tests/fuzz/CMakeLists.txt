@@ -2,3 +2,4 @@
 stair_fuzzer(artifact stair_runtime)
 stair_fuzzer(tensor stair_tensor_files)
 stair_fuzzer(ir_text stair_ir)
+stair_fuzzer(onnx stair_frontend)
