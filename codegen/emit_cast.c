@@ -21,8 +21,8 @@ LLVMValueRef emit_widen(const struct emitter *emitter, const struct ir_node *nod
     LLVMValueRef value = emitter->values[node->id].items[0];
     if (node->type->dtype != DTYPE_F16)
         return value;
-    value = LLVMBuildBitCast(emitter->builder, value, LLVMHalfTypeInContext(emitter->context), "");
-    return LLVMBuildFPExt(emitter->builder, value, single_type(emitter), "");
+    // From sm_100 on, LLVM would merge its own conversion into mixed-precision forms that the emulator does not run.
+    return emit_instruction(emitter, "cvt.f32.f16", single_type(emitter), value, NULL);
 }
 
 LLVMValueRef emit_narrow(const struct emitter *emitter, LLVMValueRef value, enum dtype dtype) {

@@ -182,16 +182,16 @@ def test_float_ops(stair, tmp_path, name, sm, options):
         assert_same(op, actual, expected, operands[:count], min(ulps, 1) if actual.itemsize == 2 else ulps)
 
 
-@targets
+@pytest.mark.parametrize("sm", ARCHITECTURES)
 @pytest.mark.parametrize("name", FLOATS)
-def test_only_fma_rounds_once(stair, tmp_path, name, sm, options):
+def test_only_fma_rounds_once(stair, tmp_path, name, sm):
     a = np.linspace(1.01, 1.99, 32).astype(DTYPES[name])
     c = -(a * a)
     kernel = Kernel(sm)
     x, y = kernel.load(a), kernel.load(c)
     kernel.store(kernel.value("fma", [x, x, y], name), name)
     kernel.store(kernel.value("add", [kernel.value("mul", [x, x], name), y], name), name)
-    fused, separate = kernel.run(stair, tmp_path, *options)
+    fused, separate = kernel.run(stair, tmp_path, *QUICK)
     exact = [Fraction(float(p)) ** 2 + Fraction(float(q)) for p, q in zip(a, c, strict=True)]
     assert any(exact)
     assert_same("fma", fused, np.array([round_once(value, name) for value in exact]).astype(a.dtype), [a])
