@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <json-c/json.h>
 #include <stdio.h>
+#include <string.h>
 
 static const char *string_at(json_object *object, const char *key) {
     return json_object_get_string(json_object_object_get(object, key));
@@ -37,19 +38,32 @@ static void print_tensors(struct arena *arena, json_object *model, const char *k
                       join(arena, tensor, "shape", SIZE_MAX));
 }
 
+static int column_width(json_object *variant, const char *key) {
+    size_t width = strlen("schedule");
+    json_object *kernel = NULL;
+    for (size_t i = 0; (kernel = item_at(variant, "kernels", i)); i++)
+        width = strlen(string_at(kernel, key)) > width ? strlen(string_at(kernel, key)) : width;
+    return (int)width;
+}
+
 static void print_variant(struct arena *arena, json_object *variant) {
     report_result("\n%s: %" PRId64 " launches, %" PRId64 " bytes of weights, %" PRId64 " bytes of workspace",
                   string_at(variant, "arch"), number_at(variant, "launches"), number_at(variant, "weight_bytes"),
                   number_at(variant, "workspace_bytes"));
+    int name_width = column_width(variant, "name"), schedule_width = column_width(variant, "schedule");
     if (item_at(variant, "kernels", 0))
-        report_result("  %-24s %-20s %8s %7s %9s %7s %6s  %s", "kernel", "schedule", "launches", "threads", "registers",
-                      "shared", "spills", "sources");
+        report_result("  %-*s  %-*s  launches  threads  registers  shared  spills  sources", name_width, "kernel",
+                      schedule_width, "schedule");
     json_object *kernel = NULL;
-    for (size_t i = 0; (kernel = item_at(variant, "kernels", i)); i++)
-        report_result("  %-24s %-20s %8" PRId64 " %7" PRId64 " %9" PRId64 " %7" PRId64 " %6" PRId64 "  %s",
-                      string_at(kernel, "name"), string_at(kernel, "schedule"), number_at(kernel, "launches"),
-                      number_at(kernel, "threads"), number_at(kernel, "registers"), number_at(kernel, "shared_bytes"),
-                      number_at(kernel, "spill_bytes"), join(arena, kernel, "sources", 3));
+    for (size_t i = 0; (kernel = item_at(variant, "kernels", i)); i++) {
+        // Only ptxas knows the registers and the spills.
+        bool is_assembled = number_at(kernel, "cubin_bytes") > 0;
+        report_result("  %-*s  %-*s  %8s  %7s  %9s  %6s  %6s  %s", name_width, string_at(kernel, "name"),
+                      schedule_width, string_at(kernel, "schedule"), string_at(kernel, "launches"),
+                      string_at(kernel, "threads"), is_assembled ? string_at(kernel, "registers") : "-",
+                      string_at(kernel, "shared_bytes"), is_assembled ? string_at(kernel, "spill_bytes") : "-",
+                      join(arena, kernel, "sources", 3));
+    }
 }
 
 static void print_table(struct arena *arena, json_object *model) {

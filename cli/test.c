@@ -143,6 +143,8 @@ static void test_data_set(struct tester *tester, const char *model_path, const c
     if (set.error.failed) {
         report_result("FAIL %s", folder);
         report_error("%s: %s", folder, set.error.message);
+        // A kernel's fault spoils the context until its last model is gone.
+        forget_model(tester);
     }
     ++*(set.error.failed ? &tester->failed : &tester->passed);
     arena_release(&set.arena);

@@ -1,0 +1,1 @@
+stair_pytest(cli COMMAND_ONLY PARALLEL)

@@ -1,0 +1,57 @@
+"""An `--emit ptx` folder is enough to run the model without Stair's runtime."""
+
+import json
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from tests.cli.models import FLOAT, save_model
+from tests.compiler.launcher import launch
+from tests.harness.tensors import assert_near
+
+RNG = np.random.default_rng(0)
+FIRST, SECOND = (RNG.standard_normal(shape, np.float32) / 8 for shape in [(64, 128), (128, 72)])
+X = RNG.standard_normal((200, 64), np.float32)
+
+
+@pytest.fixture
+def model(tmp_path):
+    nodes = [
+        helper.make_node("MatMul", ["x", "first"], ["hidden"]),
+        helper.make_node("Relu", ["hidden"], ["active"]),
+        helper.make_node("MatMul", ["active", "second"], ["scores"]),
+        helper.make_node("Softmax", ["scores"], ["y"]),
+    ]
+    inputs = {"x": (FLOAT, ["rows", 64])}
+    return save_model(tmp_path / "model.onnx", nodes, inputs, ["y"], {"first": FIRST, "second": SECOND})
+
+
+def expected(x):
+    powers = np.exp(np.maximum(x.astype(np.float64) @ FIRST, 0) @ SECOND)
+    return (powers / powers.sum(-1, keepdims=True)).astype(np.float32)
+
+
+def test_two_architectures_in_f16(stair, build, model, tmp_path):
+    folder = tmp_path / "kernels"
+    options = ["--dim", "rows=200", "--arch", "sm_80,sm_90", "--precision", "f16"]
+    stair("compile", model, *options, "--emit", "ptx", "-o", folder)
+    model.unlink()
+    assert '"tensor_map"' in (folder / "plan.json").read_text()
+    for arch in ("sm_80", "sm_90"):
+        assert_near(launch(build, folder, arch, [X]), [expected(X)], 1e-2)
+
+
+def test_a_range_of_sizes(stair, build, model, tmp_path):
+    stair("compile", model, "--dim", "rows=1..200", "--arch", "sm_80", "--emit", "ptx", "-o", tmp_path / "kernels")
+    for x in (X[:1], X[:131]):
+        assert_near(launch(build, tmp_path / "kernels", "sm_80", [x]), [expected(x)], 1e-5)
+
+
+def test_cubins(stair, model, tmp_path):
+    folder = tmp_path / "kernels"
+    stair("compile", model, "--dim", "rows=8", "--arch", "sm_86", "--emit", "cubin", "-o", folder)
+    (variant,) = json.loads((folder / "plan.json").read_text())["variants"]
+    files = {kernel["file"] for kernel in variant["kernels"]}
+    assert {path.name for path in folder.iterdir()} == files | {"plan.json", "weights.bin"}
+    assert {(folder / file).read_bytes()[:4] for file in files} == {b"\x7fELF"}
