@@ -1,0 +1,76 @@
+"""Rehearses scripts/gpu-check from its bundle, away from the checkout, with the emulator for a GPU."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.gpu_check.bundle import write_bundle
+from tests.gpu_check.stages import STAGES
+
+# Stands in for compute-sanitizer, which needs a GPU: notes the tool, and runs the command that follows the options.
+SANITIZER = """#!/bin/sh
+echo "$2" >>"$(dirname "$0")/tools"
+while [ "${1#--}" != "$1" ]; do shift 2; done
+exec "$@"
+"""
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("GPU machine")
+    write_bundle(folder / "bundle.tar.gz")
+    subprocess.run(["tar", "xzf", "bundle.tar.gz"], cwd=folder, check=True)
+    return folder / "gpu-check"
+
+
+@pytest.fixture
+def gpu_check(unpacked, tmp_path):
+    """gpu_check(*arguments, sanitizer=script) returns the exit status, the report, and each stage's counts."""
+
+    def call(*arguments, sanitizer=SANITIZER):
+        (tmp_path / "compute-sanitizer").write_text(sanitizer)
+        (tmp_path / "compute-sanitizer").chmod(0o755)
+        environment = {name: value for name, value in os.environ.items() if name not in ("STAIR_BUILD", "PYTHONPATH")}
+        environment["PATH"] = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+        command = [unpacked / "scripts" / "gpu-check", "--device", "emu", "--out", "out", "--jobs", "1", *arguments]
+        status = subprocess.run(command, cwd=tmp_path, env=environment, check=False).returncode
+        report = (tmp_path / "out" / "report.md").read_text()
+        counts = re.findall(r"^## (\w+): (\d+) passed, (\d+) failed", report, re.MULTILINE)
+        return status, report, {name: (int(passed), int(failed)) for name, passed, failed in counts}
+
+    return call
+
+
+def test_every_quick_stage(gpu_check, tmp_path):
+    stages = [name for name in STAGES if name != "full"]
+    status, report, counts = gpu_check(*stages, "--pytest=--sample 2 -m 'not full'")
+    assert (status, counts) == (0, dict.fromkeys(stages, (2, 0))), report
+    assert "says nothing about a GPU" in report
+    assert set((tmp_path / "tools").read_text().split()) == {"memcheck", "racecheck"}
+
+
+@pytest.mark.full
+def test_the_full_size_stage(gpu_check):
+    status, report, counts = gpu_check("full", "--pytest=--sample 1")
+    assert (status, counts) == (0, {"full": (1, 0)}), report
+
+
+def test_carries_on_past_a_failure(gpu_check):
+    finding = "#!/bin/sh\necho Invalid __global__ read\nexit 99\n"
+    status, report, counts = gpu_check("memcheck", "calibration", "--pytest=--sample 1", sanitizer=finding)
+    assert (status, counts) == (1, {"memcheck": (0, 1), "calibration": (1, 0)}), report
+    assert "Invalid __global__ read" in report
+
+
+def test_a_stage_that_overruns_is_stopped(gpu_check):
+    status, report, _ = gpu_check("contractions", "--seconds", "0.1")
+    assert status == 1
+    assert "stopped after 0.1 s" in report
+
+
+def test_a_stage_that_runs_nothing_fails(gpu_check):
+    assert gpu_check("zoo", "--pytest=-k no_such_test")[0] == 1
