@@ -48,12 +48,9 @@ static void try_toolkit(struct search *search, const char *root) {
 }
 
 static void try_each(struct search *search, const char *folders, void (*try)(struct search *search, const char *)) {
-    for (const char *at = folders; at && *at; at += *at == ':') {
-        size_t length = strcspn(at, ":");
-        if (length)
-            try(search, arena_substring(search->arena, at, length));
-        at += length;
-    }
+    char *list = arena_string(search->arena, folders ? folders : ""), *rest = NULL;
+    for (const char *folder = strtok_r(list, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest))
+        try(search, folder);
 }
 
 // A ptxas on the PATH also shows where its toolkit is.
