@@ -109,6 +109,7 @@ static void summarise(struct index *sum) {
     sum->divisor = number_gcd(sum->constant, 0);
     for (int i = 0; i < sum->term_count; i++) {
         struct index_term term = sum->terms[i];
+        assert(term.product);
         struct interval range = {term.coefficient, term.coefficient};
         for (int j = 0; j < term.product->degree; j++) {
             const struct index_atom *atom = term.product->atoms[j];

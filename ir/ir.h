@@ -169,8 +169,8 @@ const struct index *ir_access_offset(const struct ir_node *access);
 
 // Loops over the nodes that stand directly in a region.
 #define ir_for_nodes(node, region)                                                                                     \
-    for (struct ir_node **node##_at = (region)->nodes.items, *node = NULL;                                             \
-         node##_at && node##_at < (region)->nodes.items + (region)->nodes.count && (node = *node##_at, true);          \
+    for (struct ir_node **node##_at = (region)->nodes.items, *(node) = NULL;                                           \
+         node##_at && node##_at < (region)->nodes.items + (region)->nodes.count && ((node) = *node##_at, true);        \
          node##_at++)
 
 #endif

@@ -270,7 +270,7 @@ bool ir_verify_and_blame(const struct ir_module *module, struct ir_culprit *culp
     // The context owns a module's arena, so this one is freed even if memory runs out midway.
     struct ir_module *scratch = ir_module_create(module->context, module->level);
     struct arena *arena = &scratch->arena;
-    struct verifier verifier = {module, module->context, arena, error};
+    struct verifier verifier = {module, module->context, arena, error, .place = IR_IN_GRAPH};
     verifier.visible = ARENA_ARRAY(arena, const struct ir_node *, module->node_count);
     verifier.symbols = verifier.kernels = verifier.binders = (struct map){arena};
     verifier.good_types = verifier.good_accesses = (struct map){arena};

@@ -132,7 +132,7 @@ static bool verify_well_formed(struct verifier *verifier, const struct ir_type *
     VERIFY(!type->pending || type->kind == IR_TILE || type->kind == IR_SHARED, "only a tile can be pending");
     if (type->kind == IR_RING) {
         bool valid = type->count > 0;
-        for (int i = 0; i < type->count; i++)
+        for (int i = 0; type->members && i < type->count; i++)
             valid &= type->members[i]->kind == IR_SHARED && !type->members[i]->pending;
         VERIFY(valid, "a ring holds one or more shared tiles, none of them pending");
         return true;

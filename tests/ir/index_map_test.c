@@ -121,7 +121,7 @@ struct view {
 };
 
 static struct view reshape_and_transpose(struct chain *chain, struct view view) {
-    int starts[MOST_FACTORS + 1], order[MOST_FACTORS];
+    int starts[MOST_FACTORS + 1] = {0}, order[MOST_FACTORS] = {0};
     const struct index_list *grouped = random_shape(chain, starts), *shape = grouped, *map = grouped;
     struct chain before = *chain;
     shuffle(chain->fixture, order, shape->count);

@@ -36,7 +36,9 @@ def main(source: Path, scratch: Path) -> int:
         position = re.search(re.escape(str(scratch)) + r":(\d+):\d+: ", result.stderr)
         placed = position and (arrow == "~~>" or at < int(position[1]) <= at + len(added))
         if result.returncode != 1 or message not in result.stderr or not placed:
-            problems.append(f"{source}:{number + 1}: wanted '{message}', got status {result.returncode}: {result.stderr}")
+            problems.append(
+                f"{source}:{number + 1}: wanted '{message}', got status {result.returncode}: {result.stderr}"
+            )
     print(*problems, sep="\n", file=sys.stderr)
     return 1 if problems or not marked else 0
 
