@@ -22,6 +22,7 @@ static struct piece piece_at(const uint8_t *bytes, size_t length, size_t at, con
 }
 
 // Random bytes seldom get past the parser, so most mutations put one word, type or line in place of another.
+// NOLINTNEXTLINE(misc-use-internal-linkage): libFuzzer calls it.
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t length, size_t capacity, unsigned seed) {
     static const char *const grains[] = {" \n,()[]{}<>", " \n,()[]{}<>", "\n:{", "\n=:", "\n"};
     uint64_t random = hash_bytes(&seed, sizeof seed);
@@ -58,6 +59,7 @@ static void check_round_trip(const struct ir_module *module, struct error *error
     }
 }
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): libFuzzer calls it.
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
     struct ir_context context;
     struct error error = {0};
