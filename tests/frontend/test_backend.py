@@ -18,8 +18,17 @@ DOCUMENTED = re.compile(
 )
 
 
-def holds_only_tensors(model):
-    return all(value.type.HasField("tensor_type") for value in [*model.graph.input, *model.graph.output])
+def import_or_skip(folder):
+    model = onnx.load(folder / "model.onnx")
+    types = {value.type.tensor_type.elem_type for value in model.graph.input}
+    readable = types <= {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
+    inputs = read_tensors(folder / "test_data_set_0", "input") if readable else None
+    try:
+        return import_model(folder / "model.onnx", inputs)
+    except RefusedError as refusal:
+        reason = str(refusal)
+    assert DOCUMENTED.search(reason), reason
+    pytest.skip(reason)
 
 
 def test_the_wheel_has_the_cases():
@@ -27,22 +36,17 @@ def test_the_wheel_has_the_cases():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_case(name):
+def test_on_the_evaluator(name):
     folder = DATA / name
-    model = onnx.load(folder / "model.onnx")
-    types = {value.type.tensor_type.elem_type for value in model.graph.input}
-    readable = holds_only_tensors(model) and types <= {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
-    data = folder / "test_data_set_0"
-    try:
-        result = import_model(folder / "model.onnx", read_tensors(data, "input") if readable else None)
-    except RefusedError as refusal:
-        reason = str(refusal)
-    else:
-        expected = read_tensors(data, "output")
-        limits = json.loads((folder / "data.json").read_text()) if (folder / "data.json").exists() else {}
-        # The reference rounds every step of a 16-bit operator, and Stair only the last.
-        rtol = {"float16": 4e-3, "bfloat16": 2**-6}.get(expected[0].dtype.name, limits.get("rtol", 1e-3))
-        assert_outputs(result.outputs, expected, rtol, limits.get("atol", 1e-7))
-        return
-    assert DOCUMENTED.search(reason), reason
-    pytest.skip(reason)
+    result, expected = import_or_skip(folder), read_tensors(folder / "test_data_set_0", "output")
+    limits = json.loads((folder / "data.json").read_text()) if (folder / "data.json").exists() else {}
+    # The reference rounds every step of a 16-bit operator, and Stair only the last.
+    rtol = {"float16": 4e-3, "bfloat16": 2**-6}.get(expected[0].dtype.name, limits.get("rtol", 1e-3))
+    assert_outputs(result.outputs, expected, rtol, limits.get("atol", 1e-7))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", CASES)
+def test_compiled(name, stair):
+    import_or_skip(DATA / name)
+    stair("test", DATA / name, "--device", "emu", "--check", "--set", "codegen.cubin=0")
