@@ -137,7 +137,7 @@ def read_results(path: Path) -> Outcome:
     with suppress(OSError, ElementTree.ParseError):
         for test in ElementTree.parse(path).iterfind(".//testcase[@name]"):
             if problems := test.findall("failure") + test.findall("error"):
-                outcome.failures[f"{test.get('classname')}::{test.get('name')}"] = problems[0].get("message", "")
+                outcome.failures[f"{test.get('classname')}::{test.get('name')}"] = problems[0].text or ""
             elif test.find("skipped") is not None:
                 outcome.skipped += 1
             else:
@@ -191,7 +191,7 @@ def main() -> int:
             heading = f"{name}: {outcome} in {time.monotonic() - start:.0f} s"
             report.write(f"## {heading}\n\n")
             for test, message in outcome.failures.items():
-                report.write(f"{test}\n\n```\n{message[:1500]}\n```\n\n")
+                report.write(f"{test}\n\n```\n{message[-2500:]}\n```\n\n")
             print(heading, *list(outcome.failures)[:10], sep="\n  ", flush=True)
             status |= bool(outcome.failures)
     print(f"The report is {args.out / 'report.md'}")

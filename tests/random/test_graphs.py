@@ -1,7 +1,12 @@
 """Random graphs give ONNX Runtime's answers, optimised and not."""
 
+import subprocess
+import sys
+
+import onnx
 import pytest
 
+from tests.harness.command import ROOT
 from tests.random.check import find_failure
 from tests.random.generate import generate
 
@@ -15,3 +20,11 @@ def test_graph(stair, seed):
     graph = generate(seed)
     failure = find_failure(stair, graph)
     assert not failure, f"{failure}\n{graph}\nShrink it with: python -m tests.random --first {seed} --count 1"
+
+
+def test_the_tool_shrinks_and_writes_a_failure(tmp_path):
+    """An option that the compiler refuses makes every graph fail."""
+    command = [sys.executable, "-m", "tests.random", "--count=2", "--jobs=1", "--shrink=1", f"--out={tmp_path}"]
+    result = subprocess.run([*command, "--", "--no-such-flag"], cwd=ROOT, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (1, "0 passed, 2 failed")
+    assert len(onnx.load(tmp_path / "0" / "model.onnx").graph.node) == 1
