@@ -75,7 +75,7 @@ struct ir_node {
         const struct index *index;                // index, allocate
         const struct index_list *guards;          // holds, when, multiply_async
         const struct index_list *variables;       // for, parallel, grid, bind, and those below that bind variables
-        const char *name;                         // input, output, result
+        const char *name;                         // input, output, result; a note's message
         const struct ir_data *data;               // literal
         int64_t integer;                          // every op whose one attribute is an integer or a type
         struct { const struct index_list *guards; const char *message; } require;
@@ -87,6 +87,8 @@ struct ir_node {
         } access;
         struct { int64_t combine, axes; } reduce;
         struct { int64_t batch, depth, tf32; } contract;
+        struct { int64_t batch, zero_nan, tf32; } attention;
+        struct { const struct index_list *variables; int64_t zero_nan; } attend;
         struct { const char *kernel; const struct index *blocks; const char *sources; } launch;
         struct { const struct index *offset; const struct index_list *sizes, *strides, *box; int64_t swizzle; } tensor_map;
         struct { const struct index_list *variables; int64_t combine; } fold;
@@ -96,7 +98,7 @@ struct ir_node {
         struct { int64_t combine, axis; } combine;
         struct { int64_t stages, tma, readers; } ring;
         struct { const struct index *step; int64_t ahead; } turn; // acquire, wait, release
-        struct { int64_t row, column; } read;
+        struct { int64_t row, column; } read; // slice too
         struct { const struct index *counter; int64_t count; } arrival;
         struct { int64_t id, threads; } barrier;
         struct { int64_t offset, shared_offset, bytes; } cp_async;

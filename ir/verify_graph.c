@@ -103,3 +103,50 @@ bool verify_rule_contract(struct verifier *verifier, const struct ir_node *node)
     return expect_shape(verifier, node,
                         index_list_join(batch_and_rows, index_list_slice(b, batch, b->count - batch - depth)));
 }
+
+static bool expect_scorer(struct verifier *verifier, const struct ir_node *node, const struct index_list *scores) {
+    const struct ir_region *body = node->body;
+    if (!expect_count(verifier, "the body's parameters", body->parameters.count, node->operand_count - 2) ||
+        !expect_count(verifier, "the body's results", body->results.count, 1))
+        return false;
+    const struct ir_type *score = body->parameters.items[0]->type, *logit = body->results.items[0]->type;
+    VERIFY(score->kind == IR_SCALAR && logit->kind == IR_SCALAR && dtype_is_float(score->dtype) &&
+               dtype_is_float(logit->dtype),
+           "scores and logits are floating-point scalars");
+    for (int i = 3; i < node->operand_count; i++)
+        VERIFY(operand_type(node, i)->shape == scores &&
+                   body->parameters.items[i - 2]->type ==
+                       ir_scalar_type(verifier->context, operand_type(node, i)->dtype),
+               "operand %d must have the scores' shape and its parameter's element type", i);
+    bool closed = body->results.items[0]->parent == body;
+    ir_for_nodes (inner, body) {
+        closed &= inner->type->kind == IR_SCALAR && (inner->op == OP_CONSTANT || ir_op_has(inner->op, IR_POINTWISE));
+        for (int i = 0; i < inner->operand_count; i++)
+            closed &= inner->operands[i]->parent == body;
+    }
+    VERIFY(closed, "the body holds only scalar arithmetic on its own parameters");
+    return true;
+}
+
+bool verify_rule_attention(struct verifier *verifier, const struct ir_node *node) {
+    if (!expect_tensors(verifier, node))
+        return false;
+    const struct index_list *q = operand_type(node, 0)->shape, *k = operand_type(node, 1)->shape;
+    enum dtype dtype = operand_type(node, 0)->dtype;
+    VERIFY((dtype == DTYPE_F32 || dtype_is_half(dtype)) &&
+               (node->type->dtype == dtype || node->type->dtype == DTYPE_F32),
+           "attention works on f32, f16 and bf16");
+    VERIFY(node->attention.batch == k->count - 2 && k->count >= 2 && q->count >= k->count - 1 &&
+               node->type->shape->count == q->count,
+           "the shapes must be [batch, M, D], [batch, N, D] and [batch, E, N]");
+    const struct index_list *batch = index_list_slice(q, 0, k->count - 2), *rows = index_list_slice(q, 0, q->count - 1);
+    const struct index *keys = k->items[k->count - 2], *width = node->type->shape->items[q->count - 1];
+    const struct index_list *shapes[] = {index_list_append(index_list_append(batch, keys), q->items[q->count - 1]),
+                                         index_list_append(index_list_append(batch, width), keys)};
+    return expect_operand(verifier, node, 1, ir_tensor_type(verifier->context, dtype, shapes[0])) &&
+           expect_operand(verifier, node, 2, ir_tensor_type(verifier->context, dtype, shapes[1])) &&
+           expect_shape(verifier, node, index_list_append(rows, width)) &&
+           expect_range(verifier, "zero_nan", node->attention.zero_nan, 0, 1) &&
+           expect_range(verifier, "tf32", node->attention.tf32, 0, 1) &&
+           expect_scorer(verifier, node, index_list_append(rows, keys));
+}

@@ -38,6 +38,22 @@ bool verify_rule_dot(struct verifier *verifier, const struct ir_node *node) {
     return expect_range(verifier, "tf32", node->dot.tf32, 0, 1);
 }
 
+static bool expect_outside_attend(struct verifier *verifier, const struct ir_node *node) {
+    VERIFY(!verify_is_inside(verifier, OP_ATTEND), "'%s' cannot stand in an attend", ir_ops[node->op].name);
+    return true;
+}
+
+bool verify_rule_attend(struct verifier *verifier, const struct ir_node *node) {
+    if (!expect_reduction(verifier, node, 2) || !expect_outside_attend(verifier, node) ||
+        !expect_result(verifier, node, ir_scalar_type(verifier->context, DTYPE_F32)))
+        return false;
+    const struct ir_type *value = node->body->results.items[1]->type;
+    VERIFY(node->body->results.items[0]->type == node->type && value->kind == IR_SCALAR,
+           "the body gives an f32 logit and a scalar value");
+    return expect_widening(verifier, value->dtype, DTYPE_F32) &&
+           expect_range(verifier, "zero_nan", node->attend.zero_nan, 0, 1);
+}
+
 static bool expect_read(struct verifier *verifier, const struct ir_node *node, bool constant) {
     return expect_buffer(verifier, node, 0, constant) && expect_result_kind(verifier, node, ELEMENT_KINDS) &&
            expect_elements(verifier, operand_type(node, 0), node->type) && expect_access(verifier, node);
@@ -52,8 +68,9 @@ bool verify_rule_reload(struct verifier *verifier, const struct ir_node *node) {
 }
 
 bool verify_rule_store(struct verifier *verifier, const struct ir_node *node) {
-    return expect_outside_reductions(verifier, node) && expect_no_result(verifier, node) &&
-           expect_buffer(verifier, node, 0, false) && expect_operand_kind(verifier, node, 1, ELEMENT_KINDS) &&
+    return expect_outside_reductions(verifier, node) && expect_outside_attend(verifier, node) &&
+           expect_no_result(verifier, node) && expect_buffer(verifier, node, 0, false) &&
+           expect_operand_kind(verifier, node, 1, ELEMENT_KINDS) &&
            expect_elements(verifier, operand_type(node, 0), operand_type(node, 1)) && expect_access(verifier, node);
 }
 

@@ -130,20 +130,39 @@ bool verify_rule_bulk_copy(struct verifier *verifier, const struct ir_node *node
     return true;
 }
 
-bool verify_rule_read(struct verifier *verifier, const struct ir_node *node) {
-    if (!expect_operand_kind(verifier, node, 0, KIND(IR_SHARED)) ||
-        !expect_result_kind(verifier, node, KIND(IR_TILE)) ||
+static bool expect_part(struct verifier *verifier, const struct ir_node *node, enum ir_type_kind kind) {
+    if (!expect_operand_kind(verifier, node, 0, KIND(kind)) || !expect_result_kind(verifier, node, KIND(IR_TILE)) ||
         !expect_elements(verifier, operand_type(node, 0), node->type))
         return false;
     struct point whole = ir_tile_shape(operand_type(node, 0)), part = ir_tile_shape(node->type);
     struct point fragment = layout_fragment(node->type->layout);
     int64_t origin[] = {node->read.row, node->read.column};
     for (int axis = ROW; axis <= COLUMN; axis++) {
-        VERIFY(origin[axis] >= 0 && origin[axis] <= whole.at[axis] - part.at[axis], "it reads outside the shared tile");
+        VERIFY(origin[axis] >= 0 && origin[axis] <= whole.at[axis] - part.at[axis], "it reads outside the %stile",
+               kind == IR_SHARED ? "shared " : "");
         VERIFY(origin[axis] % fragment.at[axis] == 0, "the origin must be a multiple of the fragment, %d by %d",
                fragment.at[ROW], fragment.at[COLUMN]);
     }
     return true;
+}
+
+bool verify_rule_read(struct verifier *verifier, const struct ir_node *node) {
+    return expect_part(verifier, node, IR_SHARED);
+}
+
+bool verify_rule_slice(struct verifier *verifier, const struct ir_node *node) {
+    if (!expect_part(verifier, node, IR_TILE))
+        return false;
+    VERIFY(node->type->layout == operand_type(node, 0)->layout, "a slice keeps the layout");
+    return true;
+}
+
+bool verify_rule_share(struct verifier *verifier, const struct ir_node *node) {
+    if (!expect_operand_kind(verifier, node, 0, KIND(IR_TILE)) || !expect_result_kind(verifier, node, KIND(IR_SHARED)))
+        return false;
+    VERIFY(operand_type(node, 0)->shape == node->type->shape && !node->type->pending,
+           "sharing keeps the shape, and finishes");
+    return expect_elements(verifier, operand_type(node, 0), node->type);
 }
 
 // Products

@@ -21,6 +21,12 @@ const struct gpu *gpu_of_target(struct ir_target target);
 enum precision { PRECISION_MODEL, PRECISION_TF32, PRECISION_F16, PRECISION_BF16 };
 enum main_loop { MAIN_LOOP_ANY, MAIN_LOOP_FMA, MAIN_LOOP_MMA, MAIN_LOOP_WGMMA };
 
+// What timing found best. A kernel's name holds a hash of what it computes, and `schedule` is as the kernel reports it.
+struct tuned_kernel {
+    int sm;
+    const char *kernel, *schedule;
+};
+
 // Zeroed means the defaults, except that lowering a graph needs `gpu`.
 struct lower_options {
     const struct gpu *gpu;
@@ -32,6 +38,9 @@ struct lower_options {
         int rows, columns, stages, splits;
     } contract;
     int sm_count;
+    int candidate; // Takes each kernel's nth best candidate by the cost model, or its last.
+    const struct tuned_kernel *tuned;
+    int tuned_count;
 };
 
 // Applies one KEY=VALUE setting.

@@ -10,6 +10,16 @@ struct axis_group axis_group_of(const struct index_list *variables) {
     return (struct axis_group){variables, index_list_extents(variables)};
 }
 
+bool node_uses(const struct ir_node *node, const struct index *variable) {
+    bool uses = false;
+    for (int i = 0; ir_ops[node->op].attributes[i].name; i++) {
+        enum ir_attribute_kind kind = ir_ops[node->op].attributes[i].kind;
+        uses |= kind == IR_ATTRIBUTE_INDEX && index_uses(node->attributes[i].index, variable);
+        uses |= kind == IR_ATTRIBUTE_INDICES && index_list_uses(node->attributes[i].indices, variable);
+    }
+    return uses;
+}
+
 static int64_t step_leaf(const struct index_atom *atom, void *moved) {
     return atom == moved ? 1 : atom->typical;
 }

@@ -2,25 +2,18 @@
 #ifndef STAIR_LOWER_LOOP_CONTRACT_H
 #define STAIR_LOWER_LOOP_CONTRACT_H
 
-#include "lower/loop/tiler.h"
+#include "lower/loop/feed.h"
 
-// One of the two operands. Its tile has the M or N group for rows and the K group for columns.
-struct factor {
-    const struct ir_node *load;
-    bool rounds;   // To tf32, after loading.
-    int axis;      // Of the tile, along which memory is contiguous.
-    int run;       // The widest copy, in elements.
-    bool is_plain; // Strided and unguarded, in 16-byte pieces: TMA could load it.
-    // If plain, its tensor map, and the batch variables that are the map's third and later coordinates.
-    const struct index *base;
-    const struct index_list *sizes, *strides, *planes;
-};
+enum { MOST_DOTS = MOST_OPERANDS - 1 };
 
+// One product, or two that share their A.
 struct contraction {
-    const struct ir_node *dot;
+    int dot_count;
+    const struct ir_node *dots[MOST_DOTS];
     enum dtype dtype;
     struct axis_group batch, free[2], depth;
-    struct factor factors[2];
+    struct operand operands[MOST_OPERANDS]; // A, then each dot's B.
+    bool is_plain;                          // All of them are.
 };
 
 struct contract_config {
@@ -29,11 +22,12 @@ struct contract_config {
     int depth; // Of one step.
     int stages, splits;
     bool tma;
+    bool budgets; // The accumulators need more registers than a block's even share.
 };
 
 // The work of one block on one output tile.
 struct contract_job {
-    const struct index *batch, *tile[2];
+    const struct index *tile[2];
     const struct index *first_step, *steps; // Along K.
     const struct index *ring_start;         // How many steps the ring has already seen.
 };
@@ -42,8 +36,8 @@ struct contract_schedule {
     struct tiler *tiler;
     struct contraction problem;
     struct contract_config config;
-    struct ir_node *ring, *maps[2];
-    struct ir_node *product; // The finished tile, while the epilogue is evaluated.
+    struct feed feed;
+    struct ir_node *totals[MOST_DOTS];
 };
 
 // contract_match.c
@@ -51,16 +45,12 @@ bool contract_match(const struct tiler *tiler, struct contraction *problem);
 
 // contract_choose.c
 struct contract_config contract_choose(const struct tiler *tiler, const struct contraction *problem);
-// Whether the accumulators need more registers than a block's even share.
-bool contract_needs_register_budgets(const struct contract_config *config);
+const char *contract_describe(struct arena *arena, const struct contract_config *config);
 
 // contract_loops.c
-struct layout contract_accumulator_layout(const struct contract_config *config);
-// Declares the ring and any tensor maps.
-void contract_declare_ring(struct contract_schedule *self);
 // The TMA producer's side of a job.
 void contract_produce(struct contract_schedule *self, const struct contract_job *job);
-// Runs the main loop, and gives the accumulators.
-struct ir_node *contract_accumulate(struct contract_schedule *self, const struct contract_job *job);
+// Runs the main loop, which leaves the accumulators in `totals`.
+void contract_accumulate(struct contract_schedule *self, const struct contract_job *job);
 
 #endif

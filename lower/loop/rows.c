@@ -1,7 +1,7 @@
 // The map, reduce and naive schedules. All three give each block a tile of the parallel axes and sweep any inner axes a
 // tile at a time; they differ in the tile and its layout.
 #include "ir/scalar.h"
-#include "lower/loop/tiler.h"
+#include "lower/loop/softmax.h"
 
 struct rows_config {
     const char *name;
@@ -51,10 +51,28 @@ static struct ir_node *sweep(struct tiler *tiler, const struct ir_node *node) {
     }
     tiler_close_loop(tiler, &loop, &total);
     tiler->site = outer;
-    if (!reduces || config->shape.at[COLUMN] == 1)
-        return total;
-    return ir_emit(builder, (struct ir_node){OP_COMBINE, .type = tiler_type(tiler, node->type->dtype),
-                                             IR_OPERANDS(total), .combine = {combine, COLUMN}});
+    return reduces ? tiler_combine(tiler, combine, total) : NULL;
+}
+
+// The slow twin of the attention schedule: each thread takes the keys one at a time.
+static struct ir_node *attend_slowly(struct tiler *tiler, const struct ir_node *attend) {
+    struct ir_builder *builder = tiler->builder;
+    struct axis_group keys = axis_group_of(attend->variables);
+    const struct ir_type *type = tiler_type(tiler, DTYPE_F32);
+    struct ir_node *state[SOFTMAX_PARTS];
+    softmax_begin(builder, type, type, state);
+    struct tile_loop loop = tiler_open_loop(tiler, axis_group_size(keys), SOFTMAX_PARTS, state);
+    tiler_bind_all(tiler, keys, loop.counter);
+    tiler_evaluate(tiler, attend->body);
+    struct ir_node *weight = softmax_step(tiler, tiler_value(tiler, attend->body->results.items[0]), state);
+    struct ir_node *value = ir_cast(builder, tiler_value(tiler, attend->body->results.items[1]), DTYPE_F32);
+    state[SOFTMAX_TOTAL] = ir_fma(builder, weight, value, state[SOFTMAX_TOTAL]);
+    tiler_close_loop(tiler, &loop, state);
+    return softmax_finish(tiler, state, attend->attend.zero_nan);
+}
+
+static struct ir_node *evaluate_nested(struct tiler *tiler, const struct ir_node *node) {
+    return node->op == OP_ATTEND ? attend_slowly(tiler, node) : sweep(tiler, node);
 }
 
 static bool build(struct tiler *tiler, struct rows_config config) {
@@ -62,7 +80,7 @@ static bool build(struct tiler *tiler, struct rows_config config) {
     tiler->kernel->schedule = config.name;
     tiler->kernel->threads = WARP_LANES << config.layout.counts[LAYOUT_WARP];
     tiler->schedule = &config;
-    tiler->nested = sweep;
+    tiler->nested = evaluate_nested;
     tiler->site = (struct site){config.shape, config.layout, index_list_empty(pool)};
     if (has_inner_axes(tiler)) {
         tiler->site.shape.at[COLUMN] = 1;
@@ -199,15 +217,25 @@ static void choose_across_rows(const struct tiler *tiler, struct rows_config *co
     config->shape.at[COLUMN] *= length > config->shape.at[COLUMN] ? 2 : 1;
 }
 
+static int64_t traffic_of(const struct ir_node *node) {
+    const struct ir_node *load = access_largest(node->body, OP_LOAD);
+    return load ? index_typical(index_list_product(load->operands[0]->type->shape)) : 0;
+}
+
+// The tile suits the inner loop that reads the most.
 bool schedule_reduce(struct tiler *tiler) {
-    const struct ir_node *first = NULL;
-    ir_for_nodes (node, tiler->parallel->body)
-        first = first || !node->body ? first : node;
-    if (!first)
+    const struct ir_node *busiest = NULL;
+    ir_for_nodes (node, tiler->parallel->body) {
+        if (node->op == OP_ATTEND)
+            return false;
+        if (node->body && (!busiest || (node->op != OP_PARALLEL && traffic_of(node) > traffic_of(busiest))))
+            busiest = node;
+    }
+    if (!busiest)
         return false;
-    const struct ir_node *load = access_largest(first->body, OP_LOAD);
+    const struct ir_node *load = access_largest(busiest->body, OP_LOAD);
     struct rows_config config = by_rows(tiler, NULL, offset_of(load));
-    struct axis_group inner = axis_group_sorted(first->variables, config.guide);
+    struct axis_group inner = axis_group_sorted(busiest->variables, config.guide);
     uint64_t along = (uint64_t)access_step(config.guide, axis_group_innermost(inner)) - 1;
     uint64_t across = (uint64_t)access_step(config.guide, axis_group_innermost(config.groups[ROW])) - 1;
     if (along < across && axis_group_size(inner)->high > 9)

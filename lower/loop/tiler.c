@@ -14,9 +14,7 @@ struct ir_node *tiler_value(struct tiler *tiler, const struct ir_node *value) {
     const struct ir_type *type = tiler_type(tiler, value->type->dtype);
     if (value->op == OP_CONSTANT)
         return ir_constant(tiler->builder, type, value->value);
-    return tile->type == type
-               ? tile
-               : ir_emit(tiler->builder, (struct ir_node){OP_BROADCAST, .type = type, IR_OPERANDS(tile)});
+    return tiler_broadcast(tiler, tile, type);
 }
 
 struct ir_node tiler_access(struct tiler *tiler, const struct ir_node *access, const struct index_list *guards) {
@@ -27,18 +25,32 @@ struct ir_node tiler_access(struct tiler *tiler, const struct ir_node *access, c
     return node;
 }
 
+// The site's guards on the axes that a load moves along. The others could only keep threads from sharing it.
+static const struct index_list *guards_for_load(const struct tiler *tiler, const struct ir_node *load) {
+    const struct index_list *at = index_list_substitute(load->access.coordinates, &tiler->copier.bindings);
+    const struct index_list *axes = index_identity(tiler_type(tiler, DTYPE_BOOL)->shape),
+                            *guards = index_list_empty(at->pool);
+    for (int i = 0; i < tiler->site.guards->count; i++)
+        for (int axis = ROW; axis <= COLUMN; axis++)
+            if (index_uses(tiler->site.guards->items[i], axes->items[axis]) && index_list_uses(at, axes->items[axis]))
+                guards = index_guard(guards, tiler->site.guards->items[i]);
+    return guards;
+}
+
 static struct ir_node *evaluate_node(struct tiler *tiler, const struct ir_node *old) {
     struct ir_builder *builder = tiler->builder;
     if (old->body)
         return tiler->nested(tiler, old);
     if (old->op == OP_CONSTANT)
         return NULL;
+    if (old == tiler->assumed)
+        return ir_integer(builder, tiler_type(tiler, DTYPE_BOOL), 1);
     struct ir_node *operands[3] = {0};
     struct ir_node node = *old;
     for (int i = 0; i < old->operand_count; i++)
         operands[i] = tiler_value(tiler, old->operands[i]);
     if (old->op == OP_LOAD || old->op == OP_STORE)
-        node = tiler_access(tiler, old, tiler->site.guards);
+        node = tiler_access(tiler, old, old->op == OP_LOAD ? guards_for_load(tiler, old) : tiler->site.guards);
     else if (old->op == OP_INDEX || old->op == OP_HOLDS)
         node = ir_mapped(&tiler->copier, old);
     if (old->op == OP_STORE && tiler->arrange)
@@ -68,6 +80,45 @@ const struct index_list *tiler_bind(struct tiler *tiler, struct axis_group group
                                     int side) {
     const struct index *within = index_axis(axis, index_constant(tile->pool, side));
     return axis_group_bind(group, index_add(index_mul_by(tile, side), within), &tiler->copier.bindings);
+}
+
+void tiler_bind_all(struct tiler *tiler, struct axis_group group, const struct index *position) {
+    const struct index_list *digits = index_unflatten(position, group.extents);
+    for (int i = 0; i < digits->count; i++)
+        index_bind(&tiler->copier.bindings, group.variables->items[i],
+                   tiler_let(tiler, digits->items[i], group.extents->items[i]));
+}
+
+void tiler_move(struct tiler *tiler, const struct ir_type *like, const struct axis_group *groups,
+                const struct index *const *tiles) {
+    struct site *site = &tiler->site;
+    *site = (struct site){ir_tile_shape(like), *like->layout, index_list_empty(tiler->builder->pool)};
+    for (int axis = ROW; axis <= COLUMN; axis++)
+        site->guards =
+            index_guard_all(site->guards, tiler_bind(tiler, groups[axis], tiles[axis], axis, site->shape.at[axis]));
+}
+
+struct ir_node *tiler_convert(struct tiler *tiler, struct ir_node *tile, const struct layout *layout) {
+    const struct ir_type *type =
+        ir_tile_type(tiler->builder->context, IR_TILE, tile->type->dtype, ir_tile_shape(tile->type), layout);
+    return ir_emit(tiler->builder, (struct ir_node){OP_CONVERT, .type = type, IR_OPERANDS(tile)});
+}
+
+struct ir_node *tiler_broadcast(struct tiler *tiler, struct ir_node *tile, const struct ir_type *like) {
+    const struct ir_type *type =
+        ir_tile_type(tiler->builder->context, IR_TILE, tile->type->dtype, ir_tile_shape(like), like->layout);
+    return tile->type == type
+               ? tile
+               : ir_emit(tiler->builder, (struct ir_node){OP_BROADCAST, .type = type, IR_OPERANDS(tile)});
+}
+
+struct ir_node *tiler_combine(struct tiler *tiler, enum ir_op combine, struct ir_node *tile) {
+    struct layout layout = layout_without_axis(tile->type->layout, COLUMN);
+    struct point shape = {{ir_tile_shape(tile->type).at[ROW], 1}};
+    const struct ir_type *type = ir_tile_type(tiler->builder->context, IR_TILE, tile->type->dtype, shape, &layout);
+    return type == tile->type ? tile
+                              : ir_emit(tiler->builder, (struct ir_node){OP_COMBINE, .type = type, IR_OPERANDS(tile),
+                                                                         .combine = {combine, COLUMN}});
 }
 
 struct ir_node *tiler_scratch(struct tiler *tiler, enum ir_op op, enum dtype dtype, const struct index_list *shape) {

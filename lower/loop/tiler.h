@@ -35,10 +35,12 @@ struct tiler {
     struct ir_node *(*nested)(struct tiler *tiler, const struct ir_node *node);
     struct ir_node *(*arrange)(struct tiler *tiler, const struct ir_node *store, struct ir_node *value);
     void *schedule;
+    const struct ir_node *assumed; // A `holds` that the schedule knows to be true at the site.
 };
 
 // A schedule returns false, having built nothing, for a kernel that it does not cover.
 bool schedule_contract(struct tiler *tiler);
+bool schedule_attention(struct tiler *tiler);
 bool schedule_map(struct tiler *tiler);
 bool schedule_reduce(struct tiler *tiler);
 // Covers every kernel.
@@ -54,6 +56,16 @@ const struct ir_type *tiler_type(const struct tiler *tiler, enum dtype dtype);
 // Binds a group to one axis of tile number `tile`, where tiles are `side` long. Returns the guards of its range.
 const struct index_list *tiler_bind(struct tiler *tiler, struct axis_group group, const struct index *tile, int axis,
                                     int side);
+// Binds a group to a position that is known to be in range.
+void tiler_bind_all(struct tiler *tiler, struct axis_group group, const struct index *position);
+// Moves the site to a tile of the shape and layout of `like`, which is number tiles[axis] along groups[axis].
+void tiler_move(struct tiler *tiler, const struct ir_type *like, const struct axis_group *groups,
+                const struct index *const *tiles);
+struct ir_node *tiler_convert(struct tiler *tiler, struct ir_node *tile, const struct layout *layout);
+// Repeats a tile's axes of extent 1, if any, to the shape and layout of `like`.
+struct ir_node *tiler_broadcast(struct tiler *tiler, struct ir_node *tile, const struct ir_type *like);
+// Combines each row of a tile.
+struct ir_node *tiler_combine(struct tiler *tiler, enum ir_op combine, struct ir_node *tile);
 struct ir_node *tiler_scratch(struct tiler *tiler, enum ir_op op, enum dtype dtype, const struct index_list *shape);
 
 // Structured control flow. Each `open` is closed by its partner, innermost first.

@@ -50,14 +50,15 @@ static void distribute_extract(struct distributor *self, const struct ir_node *n
     self->values[node->id] = (ir_nodes){registers_of(self, node->operands[0]) + start, count, count};
 }
 
-static void distribute_broadcast(struct distributor *self, const struct ir_node *node) {
+// A broadcast or a slice only picks registers.
+static void distribute_selection(struct distributor *self, const struct ir_node *node) {
     const struct ir_type *from = node->operands[0]->type;
     struct ir_node **registers = new_registers(self, node);
     struct point shape = ir_tile_shape(from);
     for (int i = 0; i < register_count(node->type); i++) {
         struct point point = layout_register_point(node->type->layout, ir_tile_shape(node->type), i);
         for (int axis = ROW; axis <= COLUMN; axis++)
-            point.at[axis] %= shape.at[axis];
+            point.at[axis] = (point.at[axis] + (int)node->attributes[axis].integer) % shape.at[axis];
         registers[i] = registers_of(self, node->operands[0])[layout_register_at(from->layout, shape, point)];
     }
 }
@@ -272,7 +273,9 @@ static const struct {
     [OP_LET] = {distribute_let},
     [OP_ROLE] = {distribute_role},
     [OP_COMBINE] = {distribute_combine},
-    [OP_BROADCAST] = {distribute_broadcast},
+    [OP_BROADCAST] = {distribute_selection},
+    [OP_SLICE] = {distribute_selection},
+    [OP_SHARE] = {distribute_share},
     [OP_CONVERT] = {distribute_convert},
     [OP_RING] = {distribute_ring},
     [OP_ACQUIRE] = {distribute_acquire, true},

@@ -5,6 +5,9 @@
 
 #include "lower/passes.h"
 
+// A swizzle repeats every 1024 bytes of the address, so a shared tile starts on such a boundary.
+enum { TILE_ALIGNMENT = 1024 };
+
 // The threads that run the current region.
 struct team {
     int warps, barrier;
@@ -46,6 +49,7 @@ struct distributor {
     VECTOR(struct added_argument) added;
     struct ir_node *shared_base;
     VECTOR(struct ring) rings;
+    struct ir_node *elected; // Whether this thread issues the copies of the step last acquired.
     bool has_reads, has_async_multiplies;
     bool released;           // A step has been released since the last barrier.
     int ring_uses_left;      // Ops not yet lowered that touch a ring's memory.
@@ -119,6 +123,7 @@ void distribute_store(struct distributor *self, const struct ir_node *node);
 void distribute_copy(struct distributor *self, const struct ir_node *node);
 // shared.c
 void distribute_read(struct distributor *self, const struct ir_node *node);
+void distribute_share(struct distributor *self, const struct ir_node *node);
 void distribute_convert(struct distributor *self, const struct ir_node *node);
 // combine.c
 void distribute_combine(struct distributor *self, const struct ir_node *node);

@@ -147,7 +147,7 @@ void distribute_multiply_async(struct distributor *self, const struct ir_node *n
     int width = instruction_width(node->type), count = register_count(node->type);
     // The fence orders every register that ordinary instructions wrote and that a wgmma is about to read.
     int words = from_registers ? register_count(a->type) / 2 : 0;
-    bool settled = !addend->type->pending || addend->op == OP_CONSTANT;
+    bool settled = (!addend->type->pending || addend->op == OP_CONSTANT) && !index_guards_never_hold(node->guards);
     struct ir_node **fenced = ARENA_ARRAY(self->builder.arena, struct ir_node *, words + count);
     for (int i = 0; i < words + count; i++)
         fenced[i] = i < words ? thread_word(self, &registers_of(self, a)[(ptrdiff_t)2 * i]) : totals[i - words];

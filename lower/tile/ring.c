@@ -5,8 +5,7 @@
 // a wait also covers the releases before it, so an acquire seldom needs one of its own.
 #include "lower/tile/distribute.h"
 
-// A swizzle repeats every 1024 bytes of the address, so a tile starts on such a boundary.
-enum { TILE_ALIGNMENT = 1024, MBARRIER_BYTES = 8 };
+enum { MBARRIER_BYTES = 8 };
 
 static const struct ring *ring_of(const struct distributor *self, const struct ir_node *use) {
     const struct ring *ring = self->rings.items;
@@ -32,11 +31,14 @@ void distribute_ring(struct distributor *self, const struct ir_node *node) {
     if (node->ring.tma) {
         ring.barriers = shared_reserve(self, 2 * stages * MBARRIER_BYTES, MBARRIER_BYTES);
         struct ir_node *first = thread_with(self, OP_EQ, self->team.thread, 0);
+        ir_open_region(&self->builder);
         for (int i = 0; i < 2 * stages; i++)
-            thread_emit(self, (struct ir_node){OP_MBARRIER_INIT, IR_OPERANDS(first, self->shared_base),
+            thread_emit(self, (struct ir_node){OP_MBARRIER_INIT, IR_OPERANDS(thread_true(self), self->shared_base),
                                                .mbarrier = {ring.barriers + i * MBARRIER_BYTES,
                                                             i < stages ? 1 : node->ring.readers}});
         thread_emit(self, (struct ir_node){OP_PROXY_FENCE});
+        thread_emit(self,
+                    (struct ir_node){OP_IF, IR_OPERANDS(first), .body = ir_close_region(&self->builder, 0, NULL)});
         thread_barrier(self);
     }
     VECTOR_PUSH(self->builder.arena, &self->rings, ring);
@@ -77,8 +79,11 @@ void distribute_acquire(struct distributor *self, const struct ir_node *node) {
         wait_for_lap(self, node, empty_barriers(ring), 1);
         // No lane may fall a lap behind the one that issues the copies, or it would miss its phase.
         thread_emit(self, (struct ir_node){OP_WARP_BARRIER});
-        struct ir_node *first = thread_with(self, OP_EQ, self->team.thread, 0);
-        thread_emit(self, (struct ir_node){OP_MBARRIER_EXPECT, IR_OPERANDS(first, full), .mbarrier = {0, bytes}});
+        self->elected = self->team.warps > 1
+                            ? thread_with(self, OP_EQ, self->team.thread, 0)
+                            : thread_emit(self, (struct ir_node){OP_ELECT, .type = thread_true(self)->type});
+        thread_emit(self,
+                    (struct ir_node){OP_MBARRIER_EXPECT, IR_OPERANDS(self->elected, full), .mbarrier = {0, bytes}});
     } else if (self->released) {
         thread_barrier(self);
     }
@@ -111,8 +116,8 @@ void distribute_bulk_copy(struct distributor *self, const struct ir_node *node) 
     const struct index_list *origin = node->access.coordinates;
     struct point shape = ir_tile_shape(tile), fragment = layout_fragment(tile->layout);
     int axis = layout_contiguous_axis(tile->layout);
-    struct ir_node *operands[9] = {thread_with(self, OP_EQ, self->team.thread, 0), NULL,
-                                   registers_of(self, node->operands[1])[0], registers_of(self, node->operands[1])[1]};
+    struct ir_node *operands[9] = {self->elected, NULL, registers_of(self, node->operands[1])[0],
+                                   registers_of(self, node->operands[1])[1]};
     operands[1] = map_parameter(self, node->operands[0], tile);
     for (struct point at = {{0, 0}}; at.at[ROW] < shape.at[ROW]; at.at[ROW] += fragment.at[ROW]) {
         for (at.at[COLUMN] = 0; at.at[COLUMN] < shape.at[COLUMN]; at.at[COLUMN] += fragment.at[COLUMN]) {

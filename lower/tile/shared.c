@@ -199,6 +199,19 @@ void distribute_read(struct distributor *self, const struct ir_node *node) {
                                      {{(int)node->read.row, (int)node->read.column}}});
 }
 
+void distribute_share(struct distributor *self, const struct ir_node *node) {
+    int start = shared_reserve(self, ir_shared_bytes(node->type), TILE_ALIGNMENT);
+    struct ir_node *base = thread_with(self, OP_ADD, self->shared_base, start);
+    if (self->loop_depth)
+        thread_barrier(self);
+    transfer(self,
+             (struct transfer){true, node->operands[0]->type, node->type, base, registers_of(self, node->operands[0])});
+    if (self->has_async_multiplies)
+        thread_emit(self, (struct ir_node){OP_PROXY_FENCE});
+    thread_barrier(self);
+    *new_registers(self, node) = base;
+}
+
 static bool same_bases(const struct layout *a, const struct layout *b, enum layout_input input) {
     return !memcmp(a->bases[input], b->bases[input], sizeof a->bases[input]);
 }

@@ -1,0 +1,82 @@
+// Online softmax on tiles.
+#include "lower/loop/softmax.h"
+
+#include <float.h>
+#include <math.h>
+
+// The peak starts finite, so that a logit of -inf always weighs 0. A row of nothing else ends as 0 / 0.
+void softmax_begin(struct ir_builder *builder, const struct ir_type *row, const struct ir_type *total,
+                   struct ir_node **state) {
+    state[SOFTMAX_PEAK] = ir_real(builder, row, -FLT_MAX);
+    state[SOFTMAX_SUM] = ir_real(builder, row, 0);
+    state[SOFTMAX_TOTAL] = ir_real(builder, total, 0);
+}
+
+static struct ir_node *times(struct ir_builder *builder, struct ir_node *tile, double factor) {
+    return ir_binary(builder, OP_MUL, tile, ir_real(builder, tile->type, factor));
+}
+
+// exp(logits - peak). Subtracting first keeps a mask of -FLT_MAX from overflowing.
+static struct ir_node *weigh(struct tiler *tiler, struct ir_node *logits, struct ir_node *peak) {
+    struct ir_node *below = ir_binary(tiler->builder, OP_SUB, logits, tiler_broadcast(tiler, peak, logits->type));
+    return ir_unary(tiler->builder, OP_FAST_EXP2, times(tiler->builder, below, M_LOG2E));
+}
+
+// Moves the state onto a peak that is at least `other`, and returns that peak.
+static struct ir_node *raise_peak(struct tiler *tiler, struct ir_node **state, struct ir_node *other) {
+    struct ir_node *peak = ir_binary(tiler->builder, OP_MAX, state[SOFTMAX_PEAK], other);
+    struct ir_node *decay = weigh(tiler, state[SOFTMAX_PEAK], peak);
+    for (int i = SOFTMAX_SUM; i <= SOFTMAX_TOTAL; i++)
+        state[i] = ir_binary(tiler->builder, OP_MUL, state[i], tiler_broadcast(tiler, decay, state[i]->type));
+    state[SOFTMAX_PEAK] = peak;
+    return peak;
+}
+
+// If the logits are only a 16-bit product times a positive number, returns the product.
+static struct ir_node *unscaled_product(struct ir_node *logits, double *scale) {
+    bool adds_nothing = logits->op == OP_MUL || (logits->op == OP_FMA && logits->operands[2]->op == OP_CONSTANT &&
+                                                 logits->operands[2]->value.real == 0);
+    if (adds_nothing && logits->operands[1]->op == OP_CONSTANT && logits->operands[1]->value.real > 0) {
+        *scale = logits->operands[1]->value.real;
+        logits = logits->operands[0];
+    }
+    bool is_product =
+        logits->op == OP_AWAIT || (logits->op == OP_MULTIPLY && dtype_is_half(logits->operands[0]->type->dtype));
+    return is_product ? logits : NULL;
+}
+
+// A bare product of 16-bit operands is scaled and shifted by one fused instruction. That leaves the peak's own exponent
+// off zero by 2^-24 of the peak, which is far less than the operands' rounding has already moved it.
+struct ir_node *softmax_step(struct tiler *tiler, struct ir_node *logits, struct ir_node **state) {
+    struct ir_builder *builder = tiler->builder;
+    double scale = 1;
+    struct ir_node *product = unscaled_product(logits, &scale), *weights = NULL;
+    if (product) {
+        struct ir_node *peak = raise_peak(tiler, state, times(builder, tiler_combine(tiler, OP_MAX, product), scale));
+        struct ir_node *shift = tiler_broadcast(tiler, times(builder, peak, -M_LOG2E), product->type);
+        weights = ir_unary(builder, OP_FAST_EXP2,
+                           ir_fma(builder, product, ir_real(builder, product->type, scale * M_LOG2E), shift));
+    } else {
+        weights = weigh(tiler, logits, raise_peak(tiler, state, tiler_combine(tiler, OP_MAX, logits)));
+    }
+    state[SOFTMAX_SUM] = ir_binary(builder, OP_ADD, state[SOFTMAX_SUM], tiler_combine(tiler, OP_ADD, weights));
+    return weights;
+}
+
+void softmax_merge(struct tiler *tiler, struct ir_node **state, struct ir_node *const *other) {
+    struct ir_node *share = weigh(tiler, other[SOFTMAX_PEAK], raise_peak(tiler, state, other[SOFTMAX_PEAK]));
+    for (int i = SOFTMAX_SUM; i <= SOFTMAX_TOTAL; i++)
+        state[i] = ir_fma(tiler->builder, other[i], tiler_broadcast(tiler, share, state[i]->type), state[i]);
+}
+
+struct ir_node *softmax_finish(struct tiler *tiler, struct ir_node *const *state, bool zero_nan) {
+    struct ir_builder *builder = tiler->builder;
+    struct ir_node *sum = state[SOFTMAX_SUM], *total = state[SOFTMAX_TOTAL];
+    struct ir_node *share = ir_binary(builder, OP_DIV, ir_real(builder, sum->type, 1), sum);
+    struct ir_node *result = ir_binary(builder, OP_MUL, total, tiler_broadcast(tiler, share, total->type));
+    if (!zero_nan)
+        return result;
+    struct ir_node *defined =
+        tiler_broadcast(tiler, ir_binary(builder, OP_LT, ir_real(builder, sum->type, 0), sum), total->type);
+    return ir_select(builder, defined, result, ir_real(builder, total->type, 0));
+}

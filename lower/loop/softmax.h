@@ -1,0 +1,18 @@
+// Online softmax: a weighted sum that is rescaled whenever a row meets a larger logit.
+#ifndef STAIR_LOWER_LOOP_SOFTMAX_H
+#define STAIR_LOWER_LOOP_SOFTMAX_H
+
+#include "lower/loop/tiler.h"
+
+// The state is three tiles: each row's largest logit and its sum of weights, and the weighted total.
+enum { SOFTMAX_PEAK, SOFTMAX_SUM, SOFTMAX_TOTAL, SOFTMAX_PARTS };
+
+void softmax_begin(struct ir_builder *builder, const struct ir_type *row, const struct ir_type *total,
+                   struct ir_node **state);
+// Takes in a tile of logits and returns their weights. The caller adds the weighted values to the total.
+struct ir_node *softmax_step(struct tiler *tiler, struct ir_node *logits, struct ir_node **state);
+// Takes in the state of other keys of the same rows.
+void softmax_merge(struct tiler *tiler, struct ir_node **state, struct ir_node *const *other);
+struct ir_node *softmax_finish(struct tiler *tiler, struct ir_node *const *state, bool zero_nan);
+
+#endif
