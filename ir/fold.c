@@ -89,6 +89,22 @@ static struct ir_node *known_index(struct ir_builder *builder, struct ir_node *n
     return index_is_constant(node->index) && !on_host ? ir_integer(builder, node->type, node->index->constant) : NULL;
 }
 
+// Comparing two formulas gives a guard, which a schedule can reason about.
+static struct ir_node *compare_formulas(struct ir_builder *builder, struct ir_node *node) {
+    const struct index *sides[2];
+    for (int i = 0; i < 2; i++) {
+        const struct ir_node *side = node->operands[i];
+        if (side->type->dtype != DTYPE_I64 || (side->op != OP_INDEX && side->op != OP_CONSTANT))
+            return NULL;
+        sides[i] = side->op == OP_INDEX ? side->index : index_constant(builder->pool, side->value.integer);
+        if (sides[i]->low < INT32_MIN || sides[i]->high > INT32_MAX)
+            return NULL;
+    }
+    const struct index *guard = index_add_by(index_sub(sides[1], sides[0]), node->op == OP_LT ? -1 : 0);
+    return ir_emit(builder,
+                   (struct ir_node){OP_HOLDS, .type = node->type, .guards = index_list_of(builder->pool, 1, &guard)});
+}
+
 static struct ir_node *known_guards(struct ir_builder *builder, struct ir_node *node) {
     node->guards = index_guard_all(index_list_empty(builder->pool), node->guards);
     if (node->guards->count && !index_guards_never_hold(node->guards))
@@ -162,11 +178,12 @@ static const struct {
     enum ir_op op;
     struct ir_node *(*apply)(struct ir_builder *builder, struct ir_node *node);
 } rules[] = {
-    {OP_COUNT, empty_tensor},        {OP_COUNT, constant_operands}, {OP_COUNT, neutral_operand},
-    {OP_SELECT, known_selection},    {OP_CAST, round_trip},         {OP_BITCAST, round_trip},
-    {OP_INDEX, known_index},         {OP_HOLDS, known_guards},      {OP_LOAD, unreachable_elements},
-    {OP_VIEW, unreachable_elements}, {OP_VIEW, identity_view},      {OP_VIEW, view_of_formula},
-    {OP_VIEW, view_of_view},         {OP_EXTRACT, known_lane},      {OP_PACK, pack_of_extracts},
+    {OP_COUNT, empty_tensor},     {OP_COUNT, constant_operands},   {OP_COUNT, neutral_operand},
+    {OP_SELECT, known_selection}, {OP_CAST, round_trip},           {OP_BITCAST, round_trip},
+    {OP_INDEX, known_index},      {OP_LT, compare_formulas},       {OP_LE, compare_formulas},
+    {OP_HOLDS, known_guards},     {OP_LOAD, unreachable_elements}, {OP_VIEW, unreachable_elements},
+    {OP_VIEW, identity_view},     {OP_VIEW, view_of_formula},      {OP_VIEW, view_of_view},
+    {OP_EXTRACT, known_lane},     {OP_PACK, pack_of_extracts},
 };
 
 struct ir_node *ir_fold(struct ir_builder *builder, struct ir_node *node) {

@@ -16,13 +16,14 @@ struct ir_node *element_parameter(struct kernel_writer *writer, struct ir_node *
     return ir_kernel_parameter(builder, ir_with_constant(builder->context, buffer->type, constant));
 }
 
-struct ir_node *element_load(struct kernel_writer *writer, struct ir_node *buffer, struct place place) {
+struct ir_node *element_load(struct kernel_writer *writer, struct ir_node *buffer, struct place place,
+                             union scalar fill) {
     struct ir_builder *builder = &writer->builder;
     struct ir_node *parameter = element_parameter(writer, buffer, true);
     const struct index_list *guards = index_guard_inside(place.guards, place.coordinates, buffer->type->shape);
     struct ir_node *load =
         ir_emit(builder, (struct ir_node){OP_LOAD, .type = ir_scalar_type(builder->context, buffer->type->dtype),
-                                          IR_OPERANDS(parameter), .access = {place.coordinates, guards}});
+                                          IR_OPERANDS(parameter), .access = {place.coordinates, guards, .fill = fill}});
     if (load->op == OP_LOAD && (buffer->op != OP_WEIGHT || writer->group->root->op != OP_CONTRACT) &&
         (!writer->main_load ||
          index_typical(tensor_count(buffer)) > index_typical(tensor_count(writer->main_load->operands[0]))))
@@ -47,7 +48,7 @@ static struct ir_node *fuse_multiply_add(struct kernel_writer *writer, const str
     for (int side = 0; side < 2 && dtype_is_float(add->type->dtype); side++) {
         const struct ir_node *product = operands[side];
         if (add->operands[side]->op == OP_MUL && product->op == OP_MUL &&
-            plan_of(writer->fusion, add->operands[side])->users == 1)
+            writer->fusion->users[add->operands[side]->id] == 1)
             return ir_fma(&writer->builder, product->operands[0], product->operands[1], operands[!side]);
     }
     return NULL;
@@ -73,7 +74,7 @@ static struct ir_node *buffer_of(const struct kernel_writer *writer, const struc
     const struct value_plan *plan = plan_of(writer->fusion, tensor);
     if (fusion_is_weight(writer->fusion, tensor))
         return fusion_weight(writer->fusion, tensor, NULL);
-    if (tensor->op != OP_INPUT && !(plan->stored && plan->group->order < writer->group->order))
+    if (tensor->op != OP_INPUT && !fusion_is_loaded(writer->fusion, tensor, writer->group))
         return NULL;
     return plan->stored_as ? plan_of(writer->fusion, plan->stored_as)->buffer : plan->buffer;
 }
@@ -82,11 +83,12 @@ static struct ir_node *read_view(struct kernel_writer *writer, const struct ir_n
     const struct index_list *own = index_list_at(view->access.guards, place.coordinates);
     struct place inner = {index_list_at(view->access.coordinates, place.coordinates),
                           index_guard_all(place.guards, own)};
+    struct ir_node *buffer = buffer_of(writer, view->operands[0]);
+    union scalar fill = view->access.fill;
+    if (buffer && scalar_convert(fill, view->type->dtype, buffer->type->dtype).integer == fill.integer)
+        return element_load(writer, buffer, inner, fill);
     struct ir_node *value = element_read(writer, view->operands[0], inner);
-    // A load gives zero where its guards fail.
-    if (inner.guards == place.guards || (!view->access.fill.integer && buffer_of(writer, view->operands[0])))
-        return value;
-    return ir_guarded(&writer->builder, own, value, view->access.fill);
+    return inner.guards == place.guards ? value : ir_guarded(&writer->builder, own, value, fill);
 }
 
 static struct ir_node *read_concat(struct kernel_writer *writer, const struct ir_node *concat, struct place place) {
@@ -134,6 +136,46 @@ static struct ir_node *read_gather(struct kernel_writer *writer, const struct ir
     return element_read(writer, gather->operands[0], (struct place){index_list_join(loaded, rest), guards});
 }
 
+struct loop_nest element_open_nest(struct ir_builder *builder, const struct index_list *shape) {
+    struct loop_nest nest = {index_list_empty(builder->pool), index_identity(shape)};
+    for (int i = 0; i < shape->count; i++) {
+        if (index_is(shape->items[i], 1))
+            continue;
+        const struct index *variable = ir_new_variable(builder, shape->items[i]);
+        nest.variables = index_list_append(nest.variables, variable);
+        nest.coordinates = index_list_replace(nest.coordinates, i, variable);
+    }
+    nest.position = index_flatten(nest.coordinates, shape);
+    return nest;
+}
+
+static void set_open(struct ir_region *innermost, const struct ir_region *outer, bool open) {
+    for (; innermost != outer; innermost = innermost->parent)
+        innermost->open = open;
+}
+
+// A reduction to one element depends on no variable, so it is written ahead of whatever loop reads it.
+static struct ir_node *read_total(struct kernel_writer *writer, const struct ir_node *reduce) {
+    struct ir_builder *builder = &writer->builder;
+    struct ir_region *current = builder->region;
+    struct ir_node *total = map_get_pointer(&writer->elements, reduce);
+    if (total)
+        return total;
+    set_open(current, writer->rows, false);
+    builder->region = writer->rows;
+    struct loop_nest nest = element_open_nest(builder, reduced_shape(reduce));
+    ir_open_region(builder);
+    struct ir_node *term = element_read(
+        writer, reduce->operands[0], unguarded(index_list_join(index_identity(reduce->type->shape), nest.coordinates)));
+    total = ir_emit(builder,
+                    (struct ir_node){OP_FOLD, .type = term->type, .body = ir_close_region(builder, 1, &term),
+                                     .location = reduce->location, .fold = {nest.variables, reduce->reduce.combine}});
+    builder->region = current;
+    set_open(current, writer->rows, true);
+    map_put_pointer(&writer->elements, reduce, total);
+    return total;
+}
+
 static struct ir_node *compute(struct kernel_writer *writer, const struct ir_node *tensor, struct place place) {
     struct ir_builder *builder = &writer->builder;
     struct ir_node formula = {tensor->op, .type = ir_scalar_type(builder->context, element_dtype(tensor))};
@@ -143,6 +185,7 @@ static struct ir_node *compute(struct kernel_writer *writer, const struct ir_nod
     case OP_VIEW: return read_view(writer, tensor, place);
     case OP_CONCAT: return read_concat(writer, tensor, place);
     case OP_GATHER: return read_gather(writer, tensor, place);
+    case OP_REDUCE: return read_total(writer, tensor);
     case OP_CONSTANT: return ir_constant(builder, formula.type, tensor->value);
     case OP_INDEX: formula.index = index_at(tensor->index, place.coordinates); return ir_emit(builder, formula);
     case OP_HOLDS: formula.guards = index_list_at(tensor->guards, place.coordinates); return ir_emit(builder, formula);
@@ -162,7 +205,7 @@ struct ir_node *element_read(struct kernel_writer *writer, const struct ir_node 
     struct ir_node *value = map_get(&writer->elements, (const void *)key, sizeof key);
     if (!value || !value->parent->open) {
         struct ir_node *buffer = buffer_of(writer, tensor);
-        value = buffer ? element_load(writer, buffer, place) : compute(writer, tensor, place);
+        value = buffer ? element_load(writer, buffer, place, (union scalar){0}) : compute(writer, tensor, place);
         map_put(&writer->elements, (const void *)key, sizeof key, value);
     }
     return value;

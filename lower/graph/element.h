@@ -10,7 +10,8 @@ struct kernel_writer {
     const struct group *group;
     struct ir_function *kernel;
     struct ir_builder builder;
-    ir_nodes arguments; // The host's buffers, in the order of the kernel's parameters.
+    struct ir_region *rows; // The body of the outer parallel.
+    ir_nodes arguments;     // The host's buffers, in the order of the kernel's parameters.
     struct map elements, variables;
     struct map named; // The locations in `sources`.
     struct text sources;
@@ -22,11 +23,23 @@ struct place {
     const struct index_list *coordinates, *guards;
 };
 
+static inline struct place unguarded(const struct index_list *coordinates) {
+    return (struct place){coordinates, index_list_empty(coordinates->pool)};
+}
+
+// A shape's coordinates in a kernel. An axis of extent 1 needs no variable.
+struct loop_nest {
+    const struct index_list *variables, *coordinates;
+    const struct index *position;
+};
+
+struct loop_nest element_open_nest(struct ir_builder *builder, const struct index_list *shape);
 // 16-bit floats are computed in f32.
 enum dtype element_dtype(const struct ir_node *tensor);
 // The kernel's parameter for a buffer of the host.
 struct ir_node *element_parameter(struct kernel_writer *writer, struct ir_node *buffer, bool constant);
-struct ir_node *element_load(struct kernel_writer *writer, struct ir_node *buffer, struct place place);
+struct ir_node *element_load(struct kernel_writer *writer, struct ir_node *buffer, struct place place,
+                             union scalar fill);
 // Loads the element if an earlier kernel stored it, and computes it if not.
 struct ir_node *element_read(struct kernel_writer *writer, const struct ir_node *tensor, struct place place);
 // Applies a pointwise node to the elements of its operands.

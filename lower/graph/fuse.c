@@ -4,7 +4,7 @@
 static void declare_interface(struct fusion *fusion) {
     struct ir_builder *host = &fusion->host;
     ir_for_nodes (node, fusion->graph->main.body) {
-        if (node->op == OP_REQUIRE)
+        if (node->op == OP_REQUIRE || node->op == OP_NOTE)
             ir_emit(host, *node);
         if (node->op != OP_INPUT && node->op != OP_OUTPUT)
             continue;
@@ -25,6 +25,7 @@ static bool fuse(const struct ir_module *in, struct ir_module *out, const struct
                             options,
                             arena,
                             tensor_flags(arena, in),
+                            tensor_users(arena, in),
                             ARENA_ARRAY(arena, struct value_plan, in->node_count),
                             .host = ir_build_main(out),
                             .weights = {arena},

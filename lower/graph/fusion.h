@@ -10,10 +10,11 @@
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
 
-// A value that a kernel writes to one of the model's outputs.
+// A value that a kernel writes to one of the model's outputs, or to its own slice of a concat.
 struct sink {
     struct ir_node *value;
-    const struct ir_node *output;
+    const struct ir_node *destination; // The output or the concat, whose plan holds the buffer.
+    const struct index *start;         // Along the concat's axis.
 };
 
 struct group {
@@ -23,6 +24,7 @@ struct group {
     ir_nodes members;                        // In graph order.
     int loads;                               // Roughly how many buffers its members read.
     VECTOR(struct sink) sinks;
+    bool has_twin; // A second contraction of the root's first operand is a member.
 };
 
 enum membership {
@@ -43,11 +45,15 @@ struct value_plan {
     struct group *group;
     const struct index *row, *column; // The element's place in the group, over the value's own axes.
     int latest;                       // The order of the last group that reading this value depends on.
-    int users;
+
     struct inline_cost cost;
+    bool feeds_vectors;           // It is used only, through cheap ops, as the vector of matrix-vector products.
+    bool assembled;               // A concat that its operands' kernels write in place.
+    const struct ir_node *output; // An output that an assembled concat is written to.
+    struct group *first_product;  // The latest group whose root has this for its first operand.
     bool stored;
     bool pinned;                   // It must be read from memory, never computed again.
-    const struct ir_node *reader;  // The first contraction that reads it,
+    const struct ir_node *reader;  // The first product that reads it from memory,
     const struct ir_node *read_as; // and through which operand.
     struct ir_node *stored_as;     // Its 16-bit cast, if that is stored in its place.
     struct ir_node *buffer;        // On the host. For an output node, its result.
@@ -58,6 +64,7 @@ struct fusion {
     const struct lower_options *options;
     struct arena *arena;
     const unsigned char *flags;
+    const int *users;
     struct value_plan *plans; // By node id.
     VECTOR(struct group *) groups;
     struct ir_builder host;
@@ -77,6 +84,9 @@ bool fusion_is_weight(const struct fusion *fusion, const struct ir_node *node);
 bool fusion_is_packed(const struct fusion *fusion, const struct ir_node *operand);
 // Whether a contraction is bound by memory or has no tiled form, and so is computed as a sum of products.
 bool fusion_is_plain_sum(const struct fusion *fusion, const struct ir_node *contract);
+
+// Whether the kernel of `reader` loads a value that other kernels stored.
+bool fusion_is_loaded(const struct fusion *fusion, const struct ir_node *node, const struct group *reader);
 
 // fusion_storage.c
 

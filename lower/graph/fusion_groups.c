@@ -2,6 +2,8 @@
 #include "ir/fold.h"
 #include "lower/graph/fusion.h"
 
+#include <string.h>
+
 // The first two bound the size of a kernel, and the depth of recursion in writing one.
 enum {
     MOST_MEMBERS = 160,
@@ -10,7 +12,9 @@ enum {
     MOST_INLINE_LOADS = 16,
     MOST_MAP_GROWTH = 2000,
     MOST_REPEATED_OPERATIONS = 16, // For a value that a broadcast or a window reads many times over.
-    MOST_REPEATED_LOADS = 6,       // For a value with several users.
+    MOST_PROLOGUE_OPERATIONS = 64,
+    LONGEST_PROLOGUE = 8192,
+    MOST_REPEATED_LOADS = 6, // For a value with several users.
 };
 
 bool fusion_is_weight(const struct fusion *fusion, const struct ir_node *node) {
@@ -23,7 +27,14 @@ bool fusion_is_packed(const struct fusion *fusion, const struct ir_node *operand
     return (flags & TENSOR_EVALUABLE) && (flags & TENSOR_HAS_DATA) && !view_expands(operand);
 }
 
+bool fusion_is_loaded(const struct fusion *fusion, const struct ir_node *node, const struct group *reader) {
+    const struct value_plan *plan = plan_of(fusion, node);
+    return (plan->stored || plan->assembled) && plan->latest < reader->order;
+}
+
 bool fusion_is_plain_sum(const struct fusion *fusion, const struct ir_node *contract) {
+    if (contract->op != OP_CONTRACT)
+        return false;
     struct contraction_sizes sizes = contraction_sizes(contract);
     enum dtype dtype = contract->operands[0]->type->dtype;
     if (dtype != DTYPE_F32 && !dtype_is_half(dtype))
@@ -55,15 +66,16 @@ static void enrol(struct fusion *fusion, struct ir_node *node, struct group *gro
 // its group, so that later readers can have them stored instead of computing them again.
 static void adopt(struct fusion *fusion, struct ir_node *node, struct group *group, struct value_plan place) {
     const struct value_plan *plan = plan_of(fusion, node);
-    if (plan->group || plan->cost.loads < 2 || node->op == OP_VIEW || fusion->options->naive)
+    if (plan->group || plan->cost.loads < 2 || node->op == OP_VIEW || node->op == OP_REDUCE || fusion->options->naive)
         return;
     for (int i = 0; ir_op_has(node->op, IR_POINTWISE) && i < node->operand_count; i++)
         adopt(fusion, node->operands[i], group, place);
     enrol(fusion, node, group, place);
 }
 
-static void start_group(struct fusion *fusion, struct ir_node *root, const struct index_list *columns) {
+static void start_group(struct fusion *fusion, struct ir_node *root) {
     const struct index_list *shape = root->type->shape;
+    const struct index_list *columns = root->op == OP_REDUCE ? reduced_shape(root) : index_list_empty(shape->pool);
     struct group *group = new_group(fusion, root, columns);
     if (root->op == OP_REDUCE) {
         const struct index_list *whole = root->operands[0]->type->shape, *axes = index_identity(whole);
@@ -80,12 +92,44 @@ static bool is_given(const struct fusion *fusion, const struct ir_node *node) {
     return node->op == OP_INPUT || fusion_is_weight(fusion, node);
 }
 
+static bool can_sink(const struct value_plan *plan) {
+    return plan->group && plan->membership != MEMBER_SPREAD && plan->group->sinks.count < MOST_GROUP_LOADS;
+}
+
+// Has the value's own kernel write it if it has one, else a new kernel. Returns that group's order.
+static int add_sink(struct fusion *fusion, struct sink sink) {
+    const struct value_plan *plan = plan_of(fusion, sink.value);
+    struct group *group =
+        can_sink(plan) ? plan->group : new_group(fusion, sink.value, index_list_empty(fusion->host.pool));
+    VECTOR_PUSH(fusion->arena, &group->sinks, sink);
+    return group->order;
+}
+
+// A concat is written in place unless that takes more kernels than copying it would.
+static bool assemble(struct fusion *fusion, const struct ir_node *concat) {
+    struct value_plan *plan = plan_of(fusion, concat);
+    int copies = 0;
+    for (int i = 0; i < concat->operand_count; i++)
+        copies += !can_sink(plan_of(fusion, concat->operands[i]));
+    if (concat->op != OP_CONCAT || plan->group || plan->assembled || copies > 1 || fusion->options->naive)
+        return false;
+    const struct index *start = index_constant(fusion->host.pool, 0);
+    for (int i = 0; i < concat->operand_count; i++) {
+        int order = add_sink(fusion, (struct sink){concat->operands[i], concat, start});
+        plan->latest = order > plan->latest ? order : plan->latest;
+        start = index_add(start, concat->operands[i]->type->shape->items[concat->integer]);
+    }
+    plan->assembled = true;
+    plan->cost = (struct inline_cost){0, 1, 1};
+    return true;
+}
+
 static void put_in_memory(struct fusion *fusion, struct ir_node *node) {
     struct value_plan *plan = plan_of(fusion, node);
-    if (is_given(fusion, node) || plan->membership == MEMBER_SPREAD)
+    if (is_given(fusion, node) || plan->membership == MEMBER_SPREAD || plan->assembled || assemble(fusion, node))
         return;
     if (!plan->group)
-        start_group(fusion, node, index_list_empty(fusion->host.pool));
+        start_group(fusion, node);
     plan->pinned = true;
 }
 
@@ -196,22 +240,53 @@ static bool join_latest_group(struct fusion *fusion, struct ir_node *node) {
     return true;
 }
 
-static void plan_contraction(struct fusion *fusion, struct ir_node *node) {
-    for (int side = 0; side < 2; side++) {
-        struct ir_node *operand = node->operands[side], *base = tensor_under_view(operand);
-        struct value_plan *plan = plan_of(fusion, base);
-        if (fusion_is_packed(fusion, operand))
-            continue;
-        // A sum of products can convert its operands as it reads them.
-        bool converts = base->op == OP_CAST && is_given(fusion, base->operands[0]) && !fusion->options->naive;
-        if (!(converts && fusion_is_plain_sum(fusion, node)))
-            put_in_memory(fusion, base);
-        if (!plan->reader) {
-            plan->reader = node;
-            plan->read_as = operand;
-        }
+// A sum of products can convert an operand, or normalise a vector, as it reads it.
+static bool is_prologue(const struct fusion *fusion, const struct ir_node *product, const struct ir_node *node) {
+    const struct value_plan *plan = plan_of(fusion, node);
+    if (fusion->options->naive || plan->group || !fusion_is_plain_sum(fusion, product))
+        return false;
+    return (node->op == OP_CAST && is_given(fusion, node->operands[0])) ||
+           (plan->feeds_vectors && plan->cost.operations <= MOST_PROLOGUE_OPERATIONS);
+}
+
+// Asynchronous copies need their operand in memory.
+static void plan_factor(struct fusion *fusion, const struct ir_node *product, struct ir_node *operand) {
+    struct ir_node *base = tensor_under_view(operand);
+    struct value_plan *plan = plan_of(fusion, base);
+    if (fusion_is_packed(fusion, operand) || is_prologue(fusion, product, base))
+        return;
+    put_in_memory(fusion, base);
+    if (!plan->reader) {
+        plan->reader = product;
+        plan->read_as = operand;
     }
-    start_group(fusion, node, index_list_empty(fusion->host.pool));
+}
+
+// Two products of one operand with weights of one shape, such as a gate and what it gates, share a kernel.
+static bool join_twin(struct fusion *fusion, struct ir_node *node) {
+    struct group *group = plan_of(fusion, node->operands[0])->first_product;
+    if (!group || group->has_twin || fusion->options->naive || group->loads >= MOST_GROUP_LOADS)
+        return false;
+    const struct ir_node *root = group->root;
+    if (root->type != node->type || root->operands[1]->type != node->operands[1]->type ||
+        memcmp(&root->contract, &node->contract, sizeof node->contract) != 0 ||
+        !fusion_is_packed(fusion, root->operands[1]) || !fusion_is_packed(fusion, node->operands[1]))
+        return false;
+    group->has_twin = true;
+    enrol(fusion, node, group, *plan_of(fusion, root));
+    return true;
+}
+
+static void plan_product(struct fusion *fusion, struct ir_node *node) {
+    if (node->op == OP_CONTRACT && join_twin(fusion, node))
+        return;
+    // Attention computes its queries as it reads them.
+    int first = node->op == OP_ATTENTION;
+    for (int i = first; i < first + 2; i++)
+        plan_factor(fusion, node, node->operands[i]);
+    start_group(fusion, node);
+    if (node->op == OP_CONTRACT)
+        plan_of(fusion, node->operands[0])->first_product = plan_of(fusion, node)->group;
 }
 
 static void plan_output(struct fusion *fusion, const struct ir_node *output) {
@@ -219,38 +294,60 @@ static void plan_output(struct fusion *fusion, const struct ir_node *output) {
     struct value_plan *plan = plan_of(fusion, value);
     if (index_is(tensor_count(value), 0))
         return;
-    if (!plan->group && !is_given(fusion, value) && value->op != OP_VIEW)
-        start_group(fusion, value, index_list_empty(fusion->host.pool));
-    bool is_member = plan->group && plan->membership != MEMBER_SPREAD && plan->group->sinks.count < MOST_GROUP_LOADS;
-    struct group *group = is_member ? plan->group : new_group(fusion, value, index_list_empty(fusion->host.pool));
-    VECTOR_PUSH(fusion->arena, &group->sinks, (struct sink){value, output});
+    if (!is_given(fusion, value) && assemble(fusion, value)) {
+        plan->output = output;
+        return;
+    }
+    if (!plan->group && !plan->assembled && !is_given(fusion, value) && value->op != OP_VIEW)
+        start_group(fusion, value);
+    add_sink(fusion, (struct sink){value, output});
 }
 
-static bool costs_too_much(const struct value_plan *plan, const struct ir_node *node) {
+static bool is_short_total(const struct ir_node *node) {
+    return node->op == OP_REDUCE && index_is(tensor_count(node), 1) &&
+           tensor_count(node->operands[0])->high <= LONGEST_PROLOGUE;
+}
+
+static bool costs_too_much(const struct fusion *fusion, const struct ir_node *node) {
+    const struct value_plan *plan = plan_of(fusion, node);
     return plan->cost.operations > MOST_INLINE_OPERATIONS || plan->cost.loads > MOST_INLINE_LOADS ||
            plan->cost.map_growth > MOST_MAP_GROWTH ||
-           (plan->users > 1 && plan->cost.loads > MOST_REPEATED_LOADS && node->op != OP_VIEW);
+           (fusion->users[node->id] > 1 && !plan->feeds_vectors && plan->cost.loads > MOST_REPEATED_LOADS &&
+            node->op != OP_VIEW);
 }
 
 static void plan_value(struct fusion *fusion, struct ir_node *node) {
     struct value_plan *plan = plan_of(fusion, node);
-    if (view_expands(node) && plan_of(fusion, node->operands[0])->cost.operations > MOST_REPEATED_OPERATIONS)
+    if (view_expands(node) && !plan->feeds_vectors &&
+        plan_of(fusion, node->operands[0])->cost.operations > MOST_REPEATED_OPERATIONS)
         put_in_memory(fusion, node->operands[0]);
     add_up_costs(fusion, node);
     if (join_latest_group(fusion, node))
         return;
-    if (node->op == OP_REDUCE) {
-        const struct index_list *shape = node->operands[0]->type->shape;
-        start_group(fusion, node, index_list_slice(shape, node->type->shape->count, (int)node->reduce.axes));
-    } else if (costs_too_much(plan, node) || (fusion->options->naive && node->operand_count && node->op != OP_VIEW)) {
-        start_group(fusion, node, index_list_empty(fusion->host.pool));
+    // Each row of a matrix-vector product works out the vector's norm for itself, which costs less than a launch.
+    bool reduces = node->op == OP_REDUCE && !(plan->feeds_vectors && is_short_total(node));
+    if (reduces || costs_too_much(fusion, node) ||
+        (fusion->options->naive && node->operand_count && node->op != OP_VIEW))
+        start_group(fusion, node);
+}
+
+static void find_vector_feeds(const struct fusion *fusion) {
+    const ir_nodes *nodes = &fusion->graph->main.body->nodes;
+    ir_for_nodes (node, fusion->graph->main.body)
+        plan_of(fusion, node)->feeds_vectors = !fusion->options->naive;
+    for (int i = nodes->count; i-- > 0;) {
+        const struct ir_node *node = nodes->items[i];
+        bool passes = plan_of(fusion, node)->feeds_vectors &&
+                      (ir_op_has(node->op, IR_POINTWISE) || node->op == OP_VIEW || is_short_total(node));
+        bool multiplies =
+            fusion_is_plain_sum(fusion, node) && tensor_count(node->operands[0]) == contraction_sizes(node).depth;
+        for (int j = 0; j < node->operand_count; j++)
+            plan_of(fusion, node->operands[j])->feeds_vectors &= passes || (multiplies && j == 0);
     }
 }
 
 void fusion_form_groups(struct fusion *fusion) {
-    ir_for_nodes (node, fusion->graph->main.body)
-        for (int i = 0; i < node->operand_count; i++)
-            plan_of(fusion, node->operands[i])->users++;
+    find_vector_feeds(fusion);
     ir_for_nodes (node, fusion->graph->main.body) {
         if (node->op == OP_OUTPUT)
             plan_output(fusion, node);
@@ -258,8 +355,8 @@ void fusion_form_groups(struct fusion *fusion) {
             continue;
         else if (is_given(fusion, node))
             plan_of(fusion, node)->cost = (struct inline_cost){0, 1, 1};
-        else if (node->op == OP_CONTRACT)
-            plan_contraction(fusion, node);
+        else if (is_product(node))
+            plan_product(fusion, node);
         else
             plan_value(fusion, node);
     }

@@ -1,38 +1,17 @@
 // Writes one group as a loop-level kernel, and its launch.
 #include "ir/text.h"
-#include "lower/graph/element.h"
+#include "lower/graph/products.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <stdlib.h>
-
-// A shape's coordinates in a kernel. An axis of extent 1 needs no variable.
-struct loop_nest {
-    const struct index_list *variables, *coordinates;
-    const struct index *position;
-};
 
 struct group_writer {
     struct kernel_writer writer;
     struct loop_nest rows, columns;
+    struct product_writer product;
     struct map members;
 };
-
-static struct loop_nest open_nest(struct ir_builder *builder, const struct index_list *shape) {
-    struct loop_nest nest = {index_list_empty(builder->pool), index_identity(shape)};
-    for (int i = 0; i < shape->count; i++) {
-        if (index_is(shape->items[i], 1))
-            continue;
-        const struct index *variable = ir_new_variable(builder, shape->items[i]);
-        nest.variables = index_list_append(nest.variables, variable);
-        nest.coordinates = index_list_replace(nest.coordinates, i, variable);
-    }
-    nest.position = index_flatten(nest.coordinates, shape);
-    return nest;
-}
-
-static struct place unguarded(const struct index_list *coordinates) {
-    return (struct place){coordinates, index_list_empty(coordinates->pool)};
-}
 
 // A member's place among all the group's rows and columns.
 static const struct index *position_in(const struct group *group, const struct value_plan *plan,
@@ -67,53 +46,13 @@ static struct ir_node *write_reduction(struct group_writer *self, const struct i
                                              .fold = {self->columns.variables, reduce->reduce.combine}});
 }
 
-static struct ir_node *read_factor(struct group_writer *self, const struct ir_node *contract, int side,
-                                   const struct index_list *deep) {
-    struct kernel_writer *writer = &self->writer;
-    struct ir_node *operand = contract->operands[side];
-    const struct index_list *rows = self->rows.coordinates;
-    int batch = (int)contract->contract.batch, free = operand->type->shape->count - batch - deep->count;
-    const struct index_list *own = index_list_slice(rows, side ? rows->count - free : batch, free);
-    struct place place = unguarded(index_list_join(index_list_join(index_list_slice(rows, 0, batch), own), deep));
-    if (fusion_is_packed(writer->fusion, operand))
-        return element_load(writer, fusion_weight(writer->fusion, operand, contract), place);
-    return element_read(writer, operand, place);
-}
-
-static struct ir_node *write_contraction(struct group_writer *self, const struct ir_node *contract) {
-    struct ir_builder *builder = &self->writer.builder;
-    const struct index_list *shape = contract->operands[0]->type->shape;
-    int depth = (int)contract->contract.depth;
-    struct loop_nest deep = open_nest(builder, index_list_slice(shape, shape->count - depth, depth));
-    struct ir_node sum = {OP_DOT, .type = ir_scalar_type(builder->context, element_dtype(contract)),
-                          .dot = {deep.variables, contract->contract.tf32}};
-    struct ir_node *factors[2];
-    ir_open_region(builder);
-    for (int side = 0; side < 2; side++)
-        factors[side] = read_factor(self, contract, side, deep.coordinates);
-    element_credit(&self->writer, contract);
-    if (fusion_is_plain_sum(self->writer.fusion, contract)) {
-        struct ir_node *product = ir_binary(builder, OP_MUL, factors[0], factors[1]);
-        return ir_emit(builder,
-                       (struct ir_node){OP_FOLD, .type = sum.type, .body = ir_close_region(builder, 1, &product),
-                                        .fold = {deep.variables, OP_ADD}});
-    }
-    for (int side = 0; side < 2; side++) {
-        factors[side] = ir_cast(builder, factors[side], contract->operands[side]->type->dtype);
-        if (contract->contract.tf32 && tensor_under_view(contract->operands[side])->op != OP_ROUND_TF32)
-            factors[side] = ir_unary(builder, OP_ROUND_TF32, factors[side]);
-    }
-    sum.body = ir_close_region(builder, 2, factors);
-    return ir_emit(builder, sum);
-}
-
 static struct ir_node *compute_member(struct group_writer *self, const struct ir_node *member) {
     struct kernel_writer *writer = &self->writer;
     bool is_own = plan_of(writer->fusion, member)->group == writer->group;
     if (is_own && member->op == OP_REDUCE)
         return write_reduction(self, member);
-    if (is_own && member->op == OP_CONTRACT)
-        return write_contraction(self, member);
+    if (is_own && is_product(member))
+        return product_write(&self->product, member);
     if (member == writer->group->root)
         return element_read(writer, member, unguarded(self->rows.coordinates));
     if (member->op == OP_GATHER || member->op == OP_CONCAT)
@@ -147,7 +86,7 @@ static int64_t main_address(const struct group_writer *self, const struct ir_nod
     const struct ir_node *load = self->writer.main_load;
     const struct index *row = index_at(plan->row, coordinates);
     bool is_minor = !load || index_typical(tensor_count(load->operands[0])) < index_typical(tensor_count(member)) / 16;
-    if (is_minor || (group->root->op == OP_CONTRACT && !fusion_is_plain_sum(self->writer.fusion, group->root)))
+    if (is_minor || (is_product(group->root) && !fusion_is_plain_sum(self->writer.fusion, group->root)))
         return index_typical(row);
     index_bindings bindings = {0};
     const struct index_list *at = index_unflatten(row, group->rows);
@@ -179,14 +118,41 @@ static int quick_axis(const struct group_writer *self, const struct ir_node *mem
     return best;
 }
 
-static void store(struct group_writer *self, const struct ir_node *member, struct ir_node *buffer) {
+// `sink` may be NULL.
+static void store(struct group_writer *self, const struct ir_node *member, struct ir_node *buffer,
+                  const struct sink *sink) {
     struct ir_builder *builder = &self->writer.builder;
     struct ir_node *value = ir_cast(builder, member_value(self, member), buffer->type->dtype);
     const struct index_list *coordinates = coordinates_of(self, member);
+    if (sink && sink->start) {
+        int axis = (int)sink->destination->integer;
+        coordinates = index_list_replace(coordinates, axis, index_add(coordinates->items[axis], sink->start));
+    }
     const struct index_list *guards =
-        index_guard_inside(index_list_empty(builder->pool), coordinates, member->type->shape);
+        index_guard_inside(index_list_empty(builder->pool), coordinates, buffer->type->shape);
     struct ir_node *parameter = element_parameter(&self->writer, buffer, false);
     ir_emit(builder, (struct ir_node){OP_STORE, IR_OPERANDS(parameter, value), .access = {coordinates, guards}});
+}
+
+static struct ir_node *allocate(struct fusion *fusion, const struct ir_node *value, const struct ir_type *type) {
+    return ir_emit(&fusion->host, (struct ir_node){OP_ALLOCATE, .type = type, .location = value->location,
+                                                   .index = index_constant(fusion->host.pool, -1)});
+}
+
+// The first kernel to write part of a concat decides its order.
+static void store_sink(struct group_writer *self, const struct sink *sink) {
+    struct fusion *fusion = self->writer.fusion;
+    struct value_plan *plan = plan_of(fusion, sink->destination);
+    if (plan->output) {
+        plan->buffer = plan_of(fusion, plan->output)->buffer;
+    } else if (!plan->buffer) {
+        bool is_member = plan_of(fusion, sink->value)->group == self->writer.group;
+        member_value(self, sink->value);
+        plan->buffer =
+            allocate(fusion, sink->destination,
+                     fusion_buffer_type(fusion, sink->destination, is_member ? quick_axis(self, sink->value) : -1));
+    }
+    store(self, sink->value, plan->buffer, sink);
 }
 
 static void store_intermediate(struct group_writer *self, const struct ir_node *member) {
@@ -196,15 +162,14 @@ static void store_intermediate(struct group_writer *self, const struct ir_node *
     const struct ir_type *type = fusion_buffer_type(fusion, member, quick_axis(self, member));
     for (int i = 0; i < self->writer.group->sinks.count; i++) {
         struct sink sink = self->writer.group->sinks.items[i];
-        struct ir_node *result = plan_of(fusion, sink.output)->buffer;
-        if (sink.value == member && (!plan->reader || result->type == type)) {
+        struct ir_node *result = plan_of(fusion, sink.destination)->buffer;
+        if (sink.value == member && !sink.start && (!plan->reader || result->type == type)) {
             plan->buffer = result;
             return;
         }
     }
-    plan->buffer = ir_emit(&fusion->host, (struct ir_node){OP_ALLOCATE, .type = type, .location = member->location,
-                                                           .index = index_constant(fusion->host.pool, -1)});
-    store(self, member, plan->buffer);
+    plan->buffer = allocate(fusion, member, type);
+    store(self, member, plan->buffer, NULL);
 }
 
 // Returns whether there was anything to store.
@@ -220,7 +185,7 @@ static bool store_members(struct group_writer *self, bool by_element) {
     for (int i = 0; i < group->sinks.count; i++) {
         struct sink sink = group->sinks.items[i];
         if ((sink.value != group->root && plan_of(fusion, sink.value)->membership == MEMBER_BY_ELEMENT) == by_element)
-            store(self, sink.value, plan_of(fusion, sink.output)->buffer);
+            store_sink(self, &sink);
     }
     return self->writer.builder.region->nodes.count > before;
 }
@@ -228,9 +193,12 @@ static bool store_members(struct group_writer *self, bool by_element) {
 static void write_body(struct group_writer *self) {
     struct ir_builder *builder = &self->writer.builder;
     const struct group *group = self->writer.group;
-    self->rows = open_nest(builder, group->rows);
-    self->columns = open_nest(builder, group->columns);
+    self->rows = element_open_nest(builder, group->rows);
+    self->columns = element_open_nest(builder, group->columns);
+    self->product =
+        (struct product_writer){&self->writer, self->rows.coordinates, .flops = index_constant(builder->pool, 0)};
     ir_open_region(builder);
+    self->writer.rows = builder->region;
     // Values by row come first, so that no fold computes one again for each column.
     for (int i = 0; i < group->members.count; i++)
         if (plan_of(self->writer.fusion, group->members.items[i])->membership == MEMBER_BY_ROW)
@@ -246,6 +214,27 @@ static void write_body(struct group_writer *self) {
                                       .variables = self->rows.variables});
 }
 
+// Names the module's newest kernel after its text, or drops it if an equal one has that name already.
+static const char *name_kernel(struct fusion *fusion, const struct group *group, struct ir_function *kernel) {
+    struct text key = {fusion->arena};
+    ir_print_kernel_key(&key, kernel);
+    const char *name = map_get(&fusion->kernels, key.bytes, key.length);
+    if (name) {
+        fusion->host.module->kernels.count--;
+        return name;
+    }
+    enum ir_op op = group->root->op;
+    const char *kind = group->members.count && (is_product(group->root) || op == OP_REDUCE) ? ir_ops[op].name : "map";
+    uint32_t hash = (uint32_t)hash_bytes(key.bytes, key.length);
+    do
+        name = arena_format(fusion->arena, "%s_%08" PRIx32, kind, hash++);
+    while (map_get_string(&fusion->kernels, name));
+    map_put_string(&fusion->kernels, name, name);
+    map_put(&fusion->kernels, key.bytes, key.length, name);
+    kernel->name = ir_string(fusion->host.context, name);
+    return name;
+}
+
 void fusion_write_kernel(struct fusion *fusion, const struct group *group) {
     struct ir_module *module = fusion->host.module;
     struct arena *arena = fusion->arena;
@@ -253,22 +242,10 @@ void fusion_write_kernel(struct fusion *fusion, const struct group *group) {
         {fusion, group, .elements = {arena}, .variables = {arena}, .named = {arena}, .sources = {arena}},
         .members = {arena}};
     struct kernel_writer *writer = &self.writer;
-    const char *kind =
-        ir_op_has(group->root->op, IR_POINTWISE) || !group->members.count ? "map" : ir_ops[group->root->op].name;
-    writer->builder =
-        ir_build_kernel(module, arena_format(arena, "%s_%d", kind, (int)fusion->kernels.count), &writer->kernel);
+    writer->builder = ir_build_kernel(module, "", &writer->kernel);
     write_body(&self);
-
-    struct text key = {arena};
-    ir_print_kernel_key(&key, writer->kernel);
-    const struct ir_function *kernel = map_get(&fusion->kernels, key.bytes, key.length);
-    if (kernel) {
-        module->kernels.count--;
-    } else {
-        kernel = writer->kernel;
-        map_put(&fusion->kernels, key.bytes, key.length, kernel);
-    }
+    const char *name = name_kernel(fusion, group, writer->kernel);
     ir_emit(&fusion->host,
             (struct ir_node){OP_LAUNCH, .operand_count = writer->arguments.count, .operands = writer->arguments.items,
-                             .launch = {kernel->name, .sources = text_string(&writer->sources)}});
+                             .launch = {name, .sources = text_string(&writer->sources), .flops = self.product.flops}});
 }

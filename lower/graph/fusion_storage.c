@@ -6,7 +6,7 @@ enum { MOST_REDONE = 6, NOT_REDOABLE = 1000 };
 // Marks what a kernel loads when it reads `node`.
 static void mark_read(const struct fusion *fusion, const struct group *reader, const struct ir_node *node, int *seen) {
     struct value_plan *plan = plan_of(fusion, node);
-    if (seen[node->id] == reader->order || fusion_is_weight(fusion, node))
+    if (seen[node->id] == reader->order || fusion_is_weight(fusion, node) || fusion_is_loaded(fusion, node, reader))
         return;
     seen[node->id] = reader->order;
     if (plan->group && plan->group->order < reader->order &&
@@ -25,7 +25,8 @@ static void mark_reads(const struct fusion *fusion, const struct group *group, i
         const struct ir_node *member = group->members.items[i];
         for (int j = 0; j < member->operand_count; j++) {
             const struct ir_node *operand = member->operands[j];
-            bool packed = member->op == OP_CONTRACT && fusion_is_packed(fusion, operand);
+            bool packed =
+                is_product(member) && j < 3 && (j || member->op == OP_CONTRACT) && fusion_is_packed(fusion, operand);
             if (plan_of(fusion, operand)->group != group && !packed)
                 mark_read(fusion, group, operand, seen);
         }
@@ -118,9 +119,11 @@ static int last_long_axis(const struct index_list *shape, int first, int end) {
 // Neighbouring threads of a depthwise convolution take neighbouring channels, which are its batch axis.
 static bool is_depthwise(const struct fusion *fusion, const struct ir_node *contract) {
     enum { LONGEST_WINDOW = 128 };
+    if (!fusion_is_plain_sum(fusion, contract))
+        return false;
     struct contraction_sizes sizes = contraction_sizes(contract);
-    return fusion_is_plain_sum(fusion, contract) && !index_is(sizes.batch, 1) && index_is(sizes.free[1], 1) &&
-           sizes.depth->high <= LONGEST_WINDOW && fusion_is_packed(fusion, contract->operands[1]);
+    return !index_is(sizes.batch, 1) && index_is(sizes.free[1], 1) && sizes.depth->high <= LONGEST_WINDOW &&
+           fusion_is_packed(fusion, contract->operands[1]);
 }
 
 // Orders a value's axes as the contraction that reads it walks them. The producer's own quick axis stays innermost if
@@ -129,7 +132,9 @@ static void order_for_reader(const struct fusion *fusion, const struct ir_node *
     const struct ir_node *contract = plan_of(fusion, value)->reader, *operand = plan_of(fusion, value)->read_as;
     const struct index_list *shape = operand->type->shape, *axes = index_identity(shape);
     const struct index_list *coordinates = operand == value ? axes : operand->access.coordinates;
-    int batch = (int)contract->contract.batch, first_deep = shape->count - (int)contract->contract.depth;
+    bool attends = contract->op == OP_ATTENTION;
+    int batch = (int)(attends ? contract->attention.batch : contract->contract.batch);
+    int first_deep = shape->count - (attends ? 1 : (int)contract->contract.depth);
     for (int i = 0; i < coordinates->count; i++)
         for (int axis = 0; axis < axes->count; axis++)
             if (index_uses(coordinates->items[i], axes->items[axis]))

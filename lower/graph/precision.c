@@ -8,32 +8,40 @@
 struct narrowing {
     enum dtype dtype; // f32 means tf32.
     const unsigned char *flags;
+    const int *users;
+    bool forced; // A main loop is.
 };
 
-// The conversion goes under the operand's view, so that a window or a broadcast is never written out.
-static struct ir_node *narrow_operand(struct ir_builder *builder, struct ir_node *operand, enum dtype dtype) {
-    struct ir_node *base = tensor_under_view(operand);
-    struct ir_node *narrow =
-        dtype == DTYPE_F32 ? ir_unary(builder, OP_ROUND_TF32, base) : ir_cast(builder, base, dtype);
-    if (base == operand)
-        return narrow;
-    struct ir_node view = *operand;
-    view.operands = &narrow;
-    view.type = ir_with_dtype(builder->context, operand->type, dtype);
-    return ir_emit(builder, view);
+// A conversion goes under a view, so that a window or a broadcast is never written out, and into the parts of a concat
+// that has no other use, so that they can still be written in place.
+static struct ir_node *narrow_operand(struct ir_copier *copier, const struct ir_node *old, bool is_only_use) {
+    const struct narrowing *narrowing = copier->state;
+    struct ir_builder *builder = copier->builder;
+    is_only_use &= narrowing->users[old->id] == 1;
+    bool is_view = old->op == OP_VIEW && !old->access.fill.integer && old->operands[0]->op != OP_VIEW;
+    if (!is_view && !(old->op == OP_CONCAT && is_only_use))
+        return narrowing->dtype == DTYPE_F32 ? ir_unary(builder, OP_ROUND_TF32, copier->values[old->id])
+                                             : ir_cast(builder, copier->values[old->id], narrowing->dtype);
+    struct ir_node node = ir_mapped(copier, old);
+    for (int i = 0; i < old->operand_count; i++)
+        node.operands[i] = narrow_operand(copier, old->operands[i],
+                                          is_only_use && old->op == OP_VIEW && narrowing->dtype != DTYPE_F32);
+    node.type = ir_with_dtype(builder->context, old->type, narrowing->dtype);
+    return ir_emit(builder, node);
 }
 
-static struct ir_node *narrow_contraction(struct ir_copier *copier, const struct ir_node *old) {
+static struct ir_node *narrow_product(struct ir_copier *copier, const struct ir_node *old) {
     const struct narrowing *narrowing = copier->state;
-    struct ir_node node = ir_mapped(copier, old);
-    struct contraction_sizes sizes = contraction_sizes(old);
     // An outer product gains nothing from tensor cores, and is how positions become angles.
-    if (index_is(sizes.depth, 1))
+    if (old->op == OP_CONTRACT && !narrowing->forced && index_is(contraction_sizes(old).depth, 1))
         return NULL;
-    node.contract.tf32 = narrowing->dtype == DTYPE_F32;
-    for (int side = 0; side < 2; side++)
-        if (!node.contract.tf32 || (narrowing->flags[old->operands[side]->id] & TENSOR_EVALUABLE))
-            node.operands[side] = narrow_operand(copier->builder, node.operands[side], narrowing->dtype);
+    struct ir_node node = ir_mapped(copier, old);
+    bool tf32 = narrowing->dtype == DTYPE_F32;
+    *(old->op == OP_CONTRACT ? &node.contract.tf32 : &node.attention.tf32) = tf32;
+    for (int i = 0; i < (old->op == OP_CONTRACT ? 2 : 3); i++)
+        if (!tf32 || (narrowing->flags[old->operands[i]->id] & TENSOR_EVALUABLE))
+            node.operands[i] = narrow_operand(copier, old->operands[i], !tf32);
+    node.body = old->body ? ir_copy_region(copier, old->body) : NULL;
     return ir_emit(copier->builder, node);
 }
 
@@ -51,8 +59,8 @@ static struct ir_node *narrow(struct ir_copier *copier, const struct ir_node *ol
     const struct narrowing *narrowing = copier->state;
     if (!(narrowing->flags[old->id] & TENSOR_ACTIVATION) || old->operands[0]->type->dtype != DTYPE_F32)
         return NULL;
-    if (old->op == OP_CONTRACT)
-        return narrow_contraction(copier, old);
+    if (is_product(old))
+        return narrow_product(copier, old);
     return (old->op == OP_EXP || old->op == OP_DIV) && narrowing->dtype != DTYPE_F32 ? approximate(copier, old) : NULL;
 }
 
@@ -63,9 +71,10 @@ static bool set_precision(const struct ir_module *in, struct ir_module *out, con
         [PRECISION_TF32] = DTYPE_F32, [PRECISION_F16] = DTYPE_F16, [PRECISION_BF16] = DTYPE_BF16};
     struct ir_builder builder = ir_build_main(out);
     struct ir_copier copier = ir_copier(&builder, in);
-    struct narrowing narrowing = {dtypes[options->precision]};
+    struct narrowing narrowing = {dtypes[options->precision], .forced = options->contract.loop != MAIN_LOOP_ANY};
     if (narrowing.dtype != DTYPE_NONE) {
         narrowing.flags = tensor_flags(&out->arena, in);
+        narrowing.users = tensor_users(&out->arena, in);
         copier.replace = narrow;
         copier.state = &narrowing;
         out->storage = dtype_is_half(narrowing.dtype) ? narrowing.dtype : DTYPE_NONE;

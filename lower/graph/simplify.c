@@ -9,8 +9,7 @@
 enum { WIDEST_CONCAT = 16 };
 
 static struct ir_node *trivial_reduction(struct ir_builder *builder, struct ir_node *node) {
-    const struct index_list *shape = node->operands[0]->type->shape;
-    const struct index_list *reduced = index_list_slice(shape, node->type->shape->count, (int)node->reduce.axes);
+    const struct index_list *reduced = reduced_shape(node);
     const struct index *count = index_list_product(reduced);
     if (index_is(count, 0))
         return ir_constant(builder, node->type,

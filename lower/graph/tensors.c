@@ -60,7 +60,7 @@ struct recipe {
 
 static bool worth_evaluating(const struct ir_node *node, struct recipe recipe) {
     int64_t count = tensor_count(node)->constant;
-    if (recipe.depth > DEEPEST_RECIPE)
+    if (recipe.depth > DEEPEST_RECIPE || node->op == OP_ATTENTION)
         return false;
     if (node->op == OP_VIEW || !node->operand_count)
         return true;
@@ -97,7 +97,7 @@ static void flag_origins(struct arena *arena, const struct ir_module *module, un
         }
         if (evaluable && worth_evaluating(node, *recipe))
             flags[node->id] |= TENSOR_EVALUABLE;
-        else if (node->op == OP_CONTRACT)
+        else if (is_product(node))
             flags[node->id] |= TENSOR_ACTIVATION;
     }
 }
@@ -115,10 +115,13 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
     const ir_nodes *nodes = &module->main.body->nodes;
     for (int i = nodes->count; i-- > 0;) {
         const struct ir_node *node = nodes->items[i];
-        for (int j = 0; node->op != OP_CONTRACT && j < node->operand_count; j++) {
+        // Attention's sides go into its softmax.
+        for (int j = 3; node->op == OP_ATTENTION && j < node->operand_count; j++)
+            flags[node->operands[j]->id] |= TENSOR_STAYS_WIDE;
+        for (int j = 0; !is_product(node) && j < node->operand_count; j++) {
             const struct ir_node *operand = node->operands[j];
             int64_t count = index_typical(tensor_count(operand));
-            bool wide = node->op == OP_REDUCE ? spread[node->id] >= count : node->op == OP_OUTPUT;
+            bool wide = node->op == OP_REDUCE ? spread[node->id] >= count : node->op == OP_OUTPUT || node->op == OP_EQ;
             if (wide || (flags[node->id] & TENSOR_STAYS_WIDE))
                 flags[operand->id] |= TENSOR_STAYS_WIDE;
             int64_t reach = node->op == OP_REDUCE || spread[node->id] < count ? count : spread[node->id];
@@ -128,7 +131,7 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
     bool *huge = ARENA_ARRAY(arena, bool, module->node_count);
     ir_for_nodes (node, module->main.body) {
         huge[node->id] = is_huge(node);
-        for (int j = 0; node->op != OP_CONTRACT && j < node->operand_count; j++)
+        for (int j = 0; !is_product(node) && j < node->operand_count; j++)
             huge[node->id] |= huge[node->operands[j]->id];
         flags[node->id] |= huge[node->id] ? TENSOR_STAYS_WIDE : 0;
     }
@@ -149,4 +152,23 @@ int operation_cost(const struct ir_node *node) {
         [OP_ACOSH] = 24, [OP_ATANH] = 24, [OP_POW] = 40,  [OP_REM] = 20,  [OP_FAST_EXP2] = 4, [OP_FAST_RECIPROCAL] = 4,
     };
     return costs[node->op] ? costs[node->op] : 1;
+}
+
+bool is_product(const struct ir_node *node) {
+    return node->op == OP_CONTRACT || node->op == OP_ATTENTION;
+}
+
+static void count_uses(struct ir_node *node, void *users) {
+    for (int i = 0; i < node->operand_count; i++)
+        ((int *)users)[node->operands[i]->id]++;
+}
+
+int *tensor_users(struct arena *arena, const struct ir_module *module) {
+    int *users = ARENA_ARRAY(arena, int, module->node_count);
+    ir_walk(module->main.body, count_uses, users);
+    return users;
+}
+
+const struct index_list *reduced_shape(const struct ir_node *reduce) {
+    return index_list_slice(reduce->operands[0]->type->shape, reduce->type->shape->count, (int)reduce->reduce.axes);
 }

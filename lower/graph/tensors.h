@@ -10,6 +10,7 @@ struct ir_node *tensor_under_view(struct ir_node *tensor);
 // Whether a view typically has several times as many elements as its operand: a broadcast or windows.
 bool view_expands(const struct ir_node *view);
 
+const struct index_list *reduced_shape(const struct ir_node *reduce);
 // Roughly the instructions that one element of a node takes, its operands aside.
 int operation_cost(const struct ir_node *node);
 
@@ -20,12 +21,18 @@ struct contraction_sizes {
 
 struct contraction_sizes contraction_sizes(const struct ir_node *contract);
 
+// Whether a node is a contraction or attention.
+bool is_product(const struct ir_node *node);
+// How many times each node is an operand, by id.
+int *tensor_users(struct arena *arena, const struct ir_module *module);
+
 // Each node's flags, by id.
 enum tensor_flag {
     TENSOR_EVALUABLE = 1,  // Known at compile time, and cheap enough to compute then.
     TENSOR_HAS_DATA = 2,   // Comes from a literal or a source, not from formulas alone.
     TENSOR_ACTIVATION = 4, // Comes from a contraction that runs on the GPU.
-    TENSOR_STAYS_WIDE = 8, // Reaches a norm or an output before any contraction, or holds a huge constant.
+    TENSOR_STAYS_WIDE =
+        8, // Reaches a norm, an output or a test of equality before any contraction, or holds a huge constant.
 };
 
 unsigned char *tensor_flags(struct arena *arena, const struct ir_module *module);

@@ -1,0 +1,260 @@
+// The attention pass: finds softmax(modify(q * k')) * v. It follows one element's coordinates back through whatever
+// views an exporter put in between, so the match does not depend on a sequence of nodes.
+#include "lower/graph/masks.h"
+#include "lower/graph/tensors.h"
+#include "lower/passes.h"
+
+enum { LARGEST_HEAD = 256, MOST_STEPS = 48, MOST_SIDES = 8 };
+
+// A tensor's element, at coordinates over the axes of the scores.
+struct element {
+    const struct ir_node *node;
+    const struct index_list *at;
+};
+
+struct finder {
+    struct mask_reader masks;
+    int *users;
+};
+
+struct match {
+    const struct ir_node *second; // The product with the values.
+    const struct index_list *shape, *axes;
+    const struct index *key;
+    bool zero_nan;
+    int extra_users; // Of the weights, beyond the pattern's own.
+    struct element logits, first;
+    int key_side; // Of the first product.
+    // The pointwise nodes from the first product to the logits, operands first, and what else they read.
+    VECTOR(struct element) steps, sides;
+};
+
+static bool same(struct element a, struct element b) {
+    return a.node == b.node && a.at == b.at;
+}
+
+static struct element under_views(struct element element) {
+    while (element.node->op == OP_VIEW && !element.node->access.guards->count && index_list_size(element.at) < 100)
+        element =
+            (struct element){element.node->operands[0], index_list_at(element.node->access.coordinates, element.at)};
+    return element;
+}
+
+static struct element operand_of(struct element element, int position) {
+    return under_views((struct element){element.node->operands[position], element.at});
+}
+
+// The kernel rounds the weights to the values' type itself, so casts to that type or to f32 can be passed over.
+static struct element under_casts(const struct finder *finder, struct match *match, struct element element) {
+    for (;; element = (struct element){element.node->operands[0],
+                                       element.node->op == OP_CAST
+                                           ? element.at
+                                           : index_list_at(element.node->access.coordinates, element.at)}) {
+        const struct ir_node *node = element.node;
+        bool widens = node->op == OP_CAST &&
+                      (node->type->dtype == DTYPE_F32 || node->type->dtype == match->second->operands[1]->type->dtype);
+        match->extra_users += finder->users[node->id] - 1;
+        if (!widens && under_views(element).node == node)
+            return element;
+    }
+}
+
+// Whether `element` combines, over the keys and nothing else, the values of `term`.
+static bool is_row_total(const struct match *match, struct element element, enum ir_op combine, struct element term) {
+    const struct ir_node *reduce = element.node;
+    if (reduce->op != OP_REDUCE || reduce->reduce.combine != combine || index_list_uses(element.at, match->key))
+        return false;
+    const struct index_list *reduced = reduced_shape(reduce);
+    element.at = index_list_join(element.at, index_unflatten(match->key, reduced));
+    return index_list_product(reduced) == match->shape->items[match->shape->count - 1] &&
+           same(operand_of(element, 0), term);
+}
+
+static bool is_nan_guard(struct element element) {
+    if (element.node->op != OP_SELECT)
+        return false;
+    struct element test = operand_of(element, 0), zero = operand_of(element, 1), kept = operand_of(element, 2);
+    return test.node->op == OP_NE && same(operand_of(test, 0), kept) && same(operand_of(test, 1), kept) &&
+           zero.node->op == OP_CONSTANT && zero.node->value.real == 0;
+}
+
+// The functions below return NULL on success, else why the match stopped; "" if it is nothing like attention.
+static const char *match_softmax(const struct finder *finder, struct match *match) {
+    struct element weights = under_casts(finder, match, (struct element){match->second->operands[0], match->axes});
+    match->zero_nan = is_nan_guard(weights);
+    if (match->zero_nan) {
+        match->extra_users -= 2;
+        weights = under_casts(finder, match, (struct element){weights.node->operands[2], weights.at});
+    }
+    if (weights.node->op != OP_DIV || operand_of(weights, 0).node->op != OP_EXP)
+        return "";
+    struct element powers = operand_of(weights, 0), shifted = operand_of(powers, 0);
+    if (!is_row_total(match, operand_of(weights, 1), OP_ADD, powers))
+        return "the softmax does not run along the axis that the second product sums over";
+    if (shifted.node->op != OP_SUB || !is_row_total(match, operand_of(shifted, 1), OP_MAX, operand_of(shifted, 0)))
+        return "the softmax does not subtract each row's maximum";
+    match->logits = operand_of(shifted, 0);
+    return match->extra_users > 0 ? "the attention weights are also used elsewhere" : NULL;
+}
+
+// The coordinates of one operand of a product's element, short of the axis summed over.
+static const struct index_list *factor_coordinates(struct element product, int side) {
+    int batch = (int)product.node->contract.batch, own = product.node->operands[side]->type->shape->count - batch - 1;
+    return index_list_join(index_list_slice(product.at, 0, batch),
+                           index_list_slice(product.at, side ? product.at->count - own : batch, own));
+}
+
+static bool is_scores(struct match *match, struct element product) {
+    if (product.node->op != OP_CONTRACT || product.node->contract.depth != 1)
+        return false;
+    int side = index_list_uses(factor_coordinates(product, 1), match->key);
+    const struct index_list *key = factor_coordinates(product, side);
+    if (!index_list_uses(key, match->key) || index_list_uses(factor_coordinates(product, !side), match->key))
+        return false;
+    for (int axis = (int)match->second->contract.batch; axis < match->axes->count - 1; axis++)
+        if (index_list_uses(key, match->axes->items[axis]))
+            return false;
+    match->first = product;
+    match->key_side = side;
+    return true;
+}
+
+static int position_in(const struct element *elements, int count, struct element element) {
+    while (count > 0 && !same(elements[count - 1], element))
+        count--;
+    return count - 1;
+}
+
+// Returns whether `element` is made from the scores. The first product that could be them is taken.
+static bool trace_scores(struct arena *arena, struct match *match, struct element element, int *budget) {
+    if (same(element, match->first) || position_in(match->steps.items, match->steps.count, element) >= 0 ||
+        (!match->first.node && is_scores(match, element)))
+        return true;
+    if (!ir_op_has(element.node->op, IR_POINTWISE) || --*budget < 0)
+        return false;
+    bool from_scores[3] = {0}, any = false;
+    for (int i = 0; i < element.node->operand_count; i++) {
+        from_scores[i] = trace_scores(arena, match, operand_of(element, i), budget);
+        any |= from_scores[i];
+    }
+    for (int i = 0; any && i < element.node->operand_count; i++) {
+        struct element side = operand_of(element, i);
+        if (!from_scores[i] && side.node->op != OP_CONSTANT &&
+            position_in(match->sides.items, match->sides.count, side) < 0)
+            VECTOR_PUSH(arena, &match->sides, side);
+    }
+    if (any)
+        VECTOR_PUSH(arena, &match->steps, element);
+    return any;
+}
+
+static const char *match_scores(struct arena *arena, struct match *match) {
+    const struct ir_node *values = match->second->operands[1];
+    int budget = MOST_STEPS;
+    if (!trace_scores(arena, match, match->logits, &budget))
+        return "the softmax's input is not a pointwise function of a product of queries and keys";
+    const struct ir_type *keys = match->first.node->operands[0]->type;
+    if (match->sides.count > MOST_SIDES)
+        return "the scores are combined with more than 8 other tensors";
+    if (keys->dtype != values->type->dtype || (keys->dtype != DTYPE_F32 && !dtype_is_half(keys->dtype)))
+        return "queries, keys and values are not all f32, all f16 or all bf16";
+    if (values->type->shape->count != match->second->contract.batch + 2)
+        return "the values do not have exactly one axis of their own";
+    if (keys->shape->items[keys->shape->count - 1]->high > LARGEST_HEAD ||
+        values->type->shape->items[values->type->shape->count - 2]->high > LARGEST_HEAD)
+        return "a head is larger than 256";
+    return NULL;
+}
+
+static struct ir_node *scalar_of(struct ir_builder *builder, const struct match *match, struct ir_node *const *steps,
+                                 struct element element) {
+    struct ir_node **parameters = builder->region->parameters.items;
+    int step = position_in(match->steps.items, match->steps.count, element),
+        side = position_in(match->sides.items, match->sides.count, element);
+    if (element.node->op == OP_CONSTANT)
+        return ir_constant(builder, ir_scalar_type(builder->context, element.node->type->dtype), element.node->value);
+    return side >= 0 ? parameters[1 + side] : step >= 0 && steps[step] ? steps[step] : parameters[0];
+}
+
+static struct ir_region *build_scorer(struct ir_builder *builder, const struct match *match) {
+    struct ir_node **steps = ARENA_ARRAY(builder->arena, struct ir_node *, match->steps.count), *operands[3];
+    ir_open_region(builder);
+    ir_parameter(builder, ir_scalar_type(builder->context, match->first.node->type->dtype));
+    for (int i = 0; i < match->sides.count; i++)
+        ir_parameter(builder, ir_scalar_type(builder->context, match->sides.items[i].node->type->dtype));
+    for (int i = 0; i < match->steps.count; i++) {
+        struct ir_node node = *match->steps.items[i].node;
+        for (int j = 0; j < node.operand_count; j++)
+            operands[j] = scalar_of(builder, match, steps, operand_of(match->steps.items[i], j));
+        node.type = ir_scalar_type(builder->context, node.type->dtype);
+        node.operands = operands;
+        steps[i] = ir_emit(builder, node);
+    }
+    struct ir_node *logit = scalar_of(builder, match, steps, match->logits);
+    return ir_close_region(builder, 1, &logit);
+}
+
+// One operand of the first product as a tensor of `shape`, whose last axis is the head. `axes` places the scores' axes.
+static struct ir_node *view_factor(struct ir_copier *copier, const struct match *match, int side,
+                                   const struct index_list *shape, const struct index_list *axes) {
+    const struct index_list *at = index_list_at(factor_coordinates(match->first, side), axes);
+    at = index_list_append(at, index_identity(shape)->items[shape->count - 1]);
+    return ir_view(copier->builder, copier->values[match->first.node->operands[side]->id], shape, at);
+}
+
+static struct ir_node *build_attention(struct finder *finder, const struct match *match) {
+    struct ir_copier *copier = finder->masks.copier;
+    struct ir_builder *builder = copier->builder;
+    const struct index_list *factor = match->first.node->operands[0]->type->shape, *key_axes = match->axes;
+    const struct index *head = factor->items[factor->count - 1];
+    int batch = (int)match->second->contract.batch, last = match->shape->count - 1;
+    const struct index_list *keys =
+        index_list_append(index_list_slice(match->shape, 0, batch), match->shape->items[last]);
+    key_axes = index_list_replace(key_axes, last, index_axis(batch, match->shape->items[last]));
+    ir_nodes operands = {0};
+    VECTOR_PUSH(
+        builder->arena, &operands,
+        view_factor(copier, match, !match->key_side, index_list_replace(match->shape, last, head), match->axes));
+    VECTOR_PUSH(builder->arena, &operands,
+                view_factor(copier, match, match->key_side, index_list_append(keys, head), key_axes));
+    VECTOR_PUSH(builder->arena, &operands, copier->values[match->second->operands[1]->id]);
+    for (int i = 0; i < match->sides.count; i++)
+        VECTOR_PUSH(builder->arena, &operands,
+                    ir_view(builder, mask_as_formula(&finder->masks, match->sides.items[i].node), match->shape,
+                            match->sides.items[i].at));
+    return ir_emit(builder,
+                   (struct ir_node){OP_ATTENTION, .type = match->second->type, .operand_count = operands.count,
+                                    .operands = operands.items, .body = build_scorer(builder, match),
+                                    .attention = {batch, match->zero_nan,
+                                                  match->second->contract.tf32 && match->first.node->contract.tf32}});
+}
+
+static struct ir_node *find_attention(struct ir_copier *copier, const struct ir_node *node) {
+    struct finder *finder = copier->state;
+    struct ir_builder *builder = copier->builder;
+    if (node->op != OP_CONTRACT || node->contract.depth != 1 || (finder->masks.flags[node->id] & TENSOR_EVALUABLE))
+        return NULL;
+    struct match match = {node, node->operands[0]->type->shape, index_identity(node->operands[0]->type->shape)};
+    match.key = match.axes->items[match.axes->count - 1];
+    const char *obstacle = match_softmax(finder, &match);
+    obstacle = obstacle ? obstacle : match_scores(builder->arena, &match);
+    if (obstacle && *obstacle)
+        ir_emit(builder, (struct ir_node){
+                             OP_NOTE, .name = arena_format(builder->arena, "%s is not fused as attention: %s",
+                                                           node->location ? node->location : "a product", obstacle)});
+    return obstacle ? NULL : build_attention(finder, &match);
+}
+
+static bool find_all(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
+                     struct error *error) {
+    (void)error;
+    struct ir_builder builder = ir_build_main(out);
+    struct ir_copier copier = ir_copier(&builder, in);
+    struct finder finder = {{&copier, tensor_flags(&out->arena, in), {&out->arena}}, tensor_users(&out->arena, in)};
+    copier.replace = options->naive ? NULL : find_attention;
+    copier.state = &finder;
+    ir_copy_contents(&copier, in->main.body);
+    return true;
+}
+
+const struct ir_pass attention_pass = {"attention", IR_GRAPH, IR_GRAPH, find_all};
