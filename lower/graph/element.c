@@ -1,6 +1,8 @@
 // Writes the scalar code for one element of a tensor. Views fold into the coordinates on the way to a load.
 #include "lower/graph/element.h"
 
+#include "lower/graph/approximate.h"
+
 #include <assert.h>
 
 enum dtype element_dtype(const struct ir_node *tensor) {
@@ -54,10 +56,18 @@ static struct ir_node *fuse_multiply_add(struct kernel_writer *writer, const str
     return NULL;
 }
 
+// Whether a value has only 16 bits of precision to lose.
+static bool is_coarse(const struct fusion *fusion, const struct ir_node *tensor) {
+    bool narrowed = tensor->type->dtype == DTYPE_F32 && fusion->graph->storage != DTYPE_NONE &&
+                    (fusion->flags[tensor->id] & TENSOR_ACTIVATION);
+    return !fusion->options->naive && (narrowed || dtype_is_half(tensor->type->dtype));
+}
+
 struct ir_node *element_apply(struct kernel_writer *writer, const struct ir_node *tensor, struct ir_node **operands) {
     struct ir_builder *builder = &writer->builder;
     element_credit(writer, tensor);
-    struct ir_node *fused = tensor->op == OP_ADD ? fuse_multiply_add(writer, tensor, operands) : NULL;
+    struct ir_node *fused = is_coarse(writer->fusion, tensor) ? approximate(builder, tensor->op, operands) : NULL;
+    fused = !fused && tensor->op == OP_ADD ? fuse_multiply_add(writer, tensor, operands) : fused;
     if (fused)
         return fused;
     bool exact = tensor->op == OP_CAST || tensor->op == OP_BITCAST;

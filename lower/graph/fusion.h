@@ -51,6 +51,8 @@ struct value_plan {
     bool assembled;               // A concat that its operands' kernels write in place.
     const struct ir_node *output; // An output that an assembled concat is written to.
     struct group *first_product;  // The latest group whose root has this for its first operand.
+    bool starts;                  // It is computed from what it reads, not from other members.
+    bool is_output;
     bool stored;
     bool pinned;                   // It must be read from memory, never computed again.
     const struct ir_node *reader;  // The first product that reads it from memory,
@@ -73,6 +75,10 @@ struct fusion {
 
 static inline struct value_plan *plan_of(const struct fusion *fusion, const struct ir_node *node) {
     return &fusion->plans[node->id];
+}
+
+static inline bool is_mapped(const struct ir_node *node) {
+    return !is_product(node) && node->op != OP_REDUCE;
 }
 
 // fusion_groups.c

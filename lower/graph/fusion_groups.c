@@ -40,7 +40,7 @@ bool fusion_is_plain_sum(const struct fusion *fusion, const struct ir_node *cont
     if (dtype != DTYPE_F32 && !dtype_is_half(dtype))
         return true;
     return fusion->options->contract.loop == MAIN_LOOP_ANY &&
-           (index_is(sizes.free[0], 1) || index_is(sizes.free[1], 1) || index_is(sizes.depth, 1));
+           (index_is(sizes.free[0], 1) || index_is(sizes.free[1], 1));
 }
 
 static struct group *new_group(struct fusion *fusion, struct ir_node *root, const struct index_list *columns) {
@@ -73,10 +73,21 @@ static void adopt(struct fusion *fusion, struct ir_node *node, struct group *gro
     enrol(fusion, node, group, place);
 }
 
+// Values of one shape that do not wait for one another, such as a sine and a cosine, are mapped by one kernel.
+static struct group *map_to_share(const struct fusion *fusion, const struct ir_node *node) {
+    struct group *last = fusion->groups.count ? fusion->groups.items[fusion->groups.count - 1] : NULL;
+    if (!last || fusion->options->naive || !last->members.count || !is_mapped(node) || !is_mapped(last->root))
+        return NULL;
+    bool has_room = last->members.count < MOST_MEMBERS / 2 && last->loads < MOST_GROUP_LOADS / 2;
+    return has_room && last->rows == node->type->shape && plan_of(fusion, node)->latest < last->order ? last : NULL;
+}
+
 static void start_group(struct fusion *fusion, struct ir_node *root) {
     const struct index_list *shape = root->type->shape;
     const struct index_list *columns = root->op == OP_REDUCE ? reduced_shape(root) : index_list_empty(shape->pool);
-    struct group *group = new_group(fusion, root, columns);
+    struct group *group = map_to_share(fusion, root);
+    group = group ? group : new_group(fusion, root, columns);
+    plan_of(fusion, root)->starts = true;
     if (root->op == OP_REDUCE) {
         const struct index_list *whole = root->operands[0]->type->shape, *axes = index_identity(whole);
         struct value_plan place = {
@@ -326,7 +337,9 @@ static void plan_value(struct fusion *fusion, struct ir_node *node) {
         return;
     // Each row of a matrix-vector product works out the vector's norm for itself, which costs less than a launch.
     bool reduces = node->op == OP_REDUCE && !(plan->feeds_vectors && is_short_total(node));
-    if (reduces || costs_too_much(fusion, node) ||
+    // An output with other users is written at once, so that they can join its kernel.
+    bool is_wanted = plan->is_output && fusion->users[node->id] > 1 && node->operand_count && node->op != OP_VIEW;
+    if (reduces || is_wanted || costs_too_much(fusion, node) ||
         (fusion->options->naive && node->operand_count && node->op != OP_VIEW))
         start_group(fusion, node);
 }
@@ -348,6 +361,9 @@ static void find_vector_feeds(const struct fusion *fusion) {
 
 void fusion_form_groups(struct fusion *fusion) {
     find_vector_feeds(fusion);
+    ir_for_nodes (node, fusion->graph->main.body)
+        if (node->op == OP_OUTPUT)
+            plan_of(fusion, node->operands[0])->is_output = true;
     ir_for_nodes (node, fusion->graph->main.body) {
         if (node->op == OP_OUTPUT)
             plan_output(fusion, node);

@@ -53,7 +53,7 @@ static struct ir_node *compute_member(struct group_writer *self, const struct ir
         return write_reduction(self, member);
     if (is_own && is_product(member))
         return product_write(&self->product, member);
-    if (member == writer->group->root)
+    if (member == writer->group->root || plan_of(writer->fusion, member)->starts)
         return element_read(writer, member, unguarded(self->rows.coordinates));
     if (member->op == OP_GATHER || member->op == OP_CONCAT)
         return element_read(writer, member, unguarded(coordinates_of(self, member)));
@@ -224,7 +224,7 @@ static const char *name_kernel(struct fusion *fusion, const struct group *group,
         return name;
     }
     enum ir_op op = group->root->op;
-    const char *kind = group->members.count && (is_product(group->root) || op == OP_REDUCE) ? ir_ops[op].name : "map";
+    const char *kind = group->members.count && !is_mapped(group->root) ? ir_ops[op].name : "map";
     uint32_t hash = (uint32_t)hash_bytes(key.bytes, key.length);
     do
         name = arena_format(fusion->arena, "%s_%08" PRIx32, kind, hash++);

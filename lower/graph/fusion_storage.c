@@ -9,8 +9,7 @@ static void mark_read(const struct fusion *fusion, const struct group *reader, c
     if (seen[node->id] == reader->order || fusion_is_weight(fusion, node) || fusion_is_loaded(fusion, node, reader))
         return;
     seen[node->id] = reader->order;
-    if (plan->group && plan->group->order < reader->order &&
-        (node->op != OP_VIEW || plan->pinned || node == plan->group->root)) {
+    if (plan->group && plan->group->order < reader->order && (node->op != OP_VIEW || plan->pinned || plan->starts)) {
         plan->stored = true;
         return;
     }
@@ -39,7 +38,7 @@ static void drop_cheap_stores(const struct fusion *fusion, const struct group *g
     for (int i = 0; i < group->members.count; i++) {
         const struct ir_node *member = group->members.items[i];
         struct value_plan *plan = plan_of(fusion, member);
-        int cost = member == group->root || !(member->op == OP_VIEW || ir_op_has(member->op, IR_POINTWISE))
+        int cost = plan->starts || !(member->op == OP_VIEW || ir_op_has(member->op, IR_POINTWISE))
                        ? NOT_REDOABLE
                        : operation_cost(member);
         for (int j = 0; cost < NOT_REDOABLE && j < member->operand_count; j++) {

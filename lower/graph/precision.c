@@ -3,13 +3,10 @@
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
 
-#include <math.h>
-
 struct narrowing {
     enum dtype dtype; // f32 means tf32.
     const unsigned char *flags;
     const int *users;
-    bool forced; // A main loop is.
 };
 
 // A conversion goes under a view, so that a window or a broadcast is never written out, and into the parts of a concat
@@ -32,9 +29,6 @@ static struct ir_node *narrow_operand(struct ir_copier *copier, const struct ir_
 
 static struct ir_node *narrow_product(struct ir_copier *copier, const struct ir_node *old) {
     const struct narrowing *narrowing = copier->state;
-    // An outer product gains nothing from tensor cores, and is how positions become angles.
-    if (old->op == OP_CONTRACT && !narrowing->forced && index_is(contraction_sizes(old).depth, 1))
-        return NULL;
     struct ir_node node = ir_mapped(copier, old);
     bool tf32 = narrowing->dtype == DTYPE_F32;
     *(old->op == OP_CONTRACT ? &node.contract.tf32 : &node.attention.tf32) = tf32;
@@ -45,23 +39,11 @@ static struct ir_node *narrow_product(struct ir_copier *copier, const struct ir_
     return ir_emit(copier->builder, node);
 }
 
-// The hardware's approximations err far less than the 16-bit contraction that the value came from.
-static struct ir_node *approximate(struct ir_copier *copier, const struct ir_node *old) {
-    struct ir_builder *builder = copier->builder;
-    struct ir_node **operands = ir_mapped(copier, old).operands;
-    if (old->op == OP_DIV)
-        return ir_binary(builder, OP_MUL, operands[0], ir_unary(builder, OP_FAST_RECIPROCAL, operands[1]));
-    return ir_unary(builder, OP_FAST_EXP2,
-                    ir_binary(builder, OP_MUL, operands[0], ir_real(builder, old->type, M_LOG2E)));
-}
-
 static struct ir_node *narrow(struct ir_copier *copier, const struct ir_node *old) {
     const struct narrowing *narrowing = copier->state;
-    if (!(narrowing->flags[old->id] & TENSOR_ACTIVATION) || old->operands[0]->type->dtype != DTYPE_F32)
-        return NULL;
-    if (is_product(old))
-        return narrow_product(copier, old);
-    return (old->op == OP_EXP || old->op == OP_DIV) && narrowing->dtype != DTYPE_F32 ? approximate(copier, old) : NULL;
+    bool narrows = is_product(old) && (narrowing->flags[old->id] & TENSOR_ACTIVATION) &&
+                   old->operands[0]->type->dtype == DTYPE_F32;
+    return narrows ? narrow_product(copier, old) : NULL;
 }
 
 static bool set_precision(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
@@ -71,7 +53,7 @@ static bool set_precision(const struct ir_module *in, struct ir_module *out, con
         [PRECISION_TF32] = DTYPE_F32, [PRECISION_F16] = DTYPE_F16, [PRECISION_BF16] = DTYPE_BF16};
     struct ir_builder builder = ir_build_main(out);
     struct ir_copier copier = ir_copier(&builder, in);
-    struct narrowing narrowing = {dtypes[options->precision], .forced = options->contract.loop != MAIN_LOOP_ANY};
+    struct narrowing narrowing = {dtypes[options->precision]};
     if (narrowing.dtype != DTYPE_NONE) {
         narrowing.flags = tensor_flags(&out->arena, in);
         narrowing.users = tensor_users(&out->arena, in);

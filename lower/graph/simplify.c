@@ -24,6 +24,26 @@ static struct ir_node *empty_contraction(struct ir_builder *builder, struct ir_n
     return index_is(contraction_sizes(node).depth, 0) ? ir_integer(builder, node->type, 0) : NULL;
 }
 
+// A product with nothing to sum is pointwise. It is how positions become angles, which must not be narrowed.
+static struct ir_node *outer_product(struct ir_builder *builder, struct ir_node *node) {
+    if (!index_is(contraction_sizes(node).depth, 1))
+        return NULL;
+    const struct index_list *axes = index_identity(node->type->shape);
+    int batch = (int)node->contract.batch, depth = (int)node->contract.depth, first = batch;
+    struct ir_node *factors[2];
+    for (int side = 0; side < 2; side++) {
+        const struct index_list *shape = node->operands[side]->type->shape;
+        int own = shape->count - batch - depth;
+        const struct index_list *at =
+            index_list_join(index_list_slice(axes, 0, batch), index_list_slice(axes, first, own));
+        at = index_list_join(at, index_identity(index_list_slice(shape, batch + own, depth)));
+        factors[side] =
+            ir_view(builder, ir_cast(builder, node->operands[side], node->type->dtype), node->type->shape, at);
+        first += own;
+    }
+    return ir_binary(builder, OP_MUL, factors[0], factors[1]);
+}
+
 static struct ir_node *concatenate(struct ir_builder *builder, int axis, int count, struct ir_node **parts) {
     if (count == 1)
         return parts[0];
@@ -92,23 +112,27 @@ static struct ir_node *scale_after_contraction(struct ir_builder *builder, struc
     return ir_cast(builder, ir_binary(builder, OP_MUL, product, ir_real(builder, product->type, scale)), dtype);
 }
 
+enum when { ALWAYS, IF_OPTIMISING, UNLESS_LOOP_IS_FORCED };
+
 static const struct {
     enum ir_op op;
-    bool optimises; // Not needed by the naive lowering.
+    enum when when;
     struct ir_node *(*apply)(struct ir_builder *builder, struct ir_node *node);
 } rules[] = {
-    {OP_REDUCE, false, trivial_reduction},
-    {OP_CONTRACT, false, empty_contraction},
-    {OP_CONCAT, false, tidy_concat},
-    {OP_GATHER, false, gather_from_nothing},
-    {OP_CONTRACT, true, scale_after_contraction},
+    {OP_REDUCE, ALWAYS, trivial_reduction},
+    {OP_CONTRACT, ALWAYS, empty_contraction},
+    {OP_CONCAT, ALWAYS, tidy_concat},
+    {OP_GATHER, ALWAYS, gather_from_nothing},
+    {OP_CONTRACT, UNLESS_LOOP_IS_FORCED, outer_product},
+    {OP_CONTRACT, IF_OPTIMISING, scale_after_contraction},
 };
 
 static struct ir_node *apply_rules(struct ir_copier *copier, const struct ir_node *old) {
     const struct lower_options *options = copier->state;
+    bool enabled[] = {true, !options->naive, options->contract.loop == MAIN_LOOP_ANY};
     struct ir_node *result = NULL;
     for (size_t i = 0; !result && i < COUNT_OF(rules); i++) {
-        if (rules[i].op == old->op && !(rules[i].optimises && options->naive)) {
+        if (rules[i].op == old->op && enabled[rules[i].when]) {
             struct ir_node node = ir_mapped(copier, old);
             result = rules[i].apply(copier->builder, &node);
         }

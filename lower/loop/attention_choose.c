@@ -9,11 +9,12 @@ static const struct candidate {
     int queries, keys, warps;
     double efficiency;
 } candidates[] = {
-    {MAIN_LOOP_FMA, 64, 32, 4, 0.6},     {MAIN_LOOP_FMA, 32, 32, 4, 0.4},      {MAIN_LOOP_FMA, 16, 32, 4, 0.25},
-    {MAIN_LOOP_MMA, 128, 64, 4, 0.7},    {MAIN_LOOP_MMA, 64, 64, 4, 0.6},      {MAIN_LOOP_MMA, 64, 32, 4, 0.5},
-    {MAIN_LOOP_MMA, 32, 64, 2, 0.3},     {MAIN_LOOP_MMA, 32, 32, 2, 0.27},     {MAIN_LOOP_MMA, 16, 32, 1, 0.14},
-    {MAIN_LOOP_MMA, 16, 16, 1, 0.12},    {MAIN_LOOP_WGMMA, 128, 128, 8, 0.65}, {MAIN_LOOP_WGMMA, 128, 64, 8, 0.55},
-    {MAIN_LOOP_WGMMA, 64, 128, 4, 0.45}, {MAIN_LOOP_WGMMA, 64, 64, 4, 0.4},    {MAIN_LOOP_WGMMA, 64, 32, 4, 0.3},
+    {MAIN_LOOP_FMA, 64, 32, 4, 0.6},     {MAIN_LOOP_FMA, 32, 32, 4, 0.4},     {MAIN_LOOP_FMA, 16, 32, 4, 0.25},
+    {MAIN_LOOP_MMA, 128, 64, 4, 0.7},    {MAIN_LOOP_MMA, 64, 64, 4, 0.6},     {MAIN_LOOP_MMA, 64, 32, 4, 0.5},
+    {MAIN_LOOP_MMA, 128, 64, 8, 0.65},   {MAIN_LOOP_MMA, 32, 64, 2, 0.24},    {MAIN_LOOP_MMA, 32, 32, 2, 0.21},
+    {MAIN_LOOP_MMA, 16, 32, 1, 0.09},    {MAIN_LOOP_MMA, 16, 16, 1, 0.07},    {MAIN_LOOP_WGMMA, 128, 128, 8, 0.65},
+    {MAIN_LOOP_WGMMA, 128, 64, 8, 0.55}, {MAIN_LOOP_WGMMA, 64, 128, 4, 0.45}, {MAIN_LOOP_WGMMA, 64, 64, 4, 0.4},
+    {MAIN_LOOP_WGMMA, 64, 32, 4, 0.3},
 };
 
 enum { STEP_LATENCY = 400, SPLIT_LATENCY = 2500, SPARE_BYTES = 1024, MOST_REGISTERS = 200, MOST_COPIES = 16 };
@@ -69,9 +70,9 @@ static double estimate_cycles(const struct tiler *tiler, const struct attention 
 }
 
 const char *attention_describe(struct arena *arena, const struct attention_config *config) {
-    return arena_format(arena, "attention.%s %dx%d, heads %d and %d, %d stages%s",
+    return arena_format(arena, "attention.%s %dx%d, heads %d and %d, %d warps, %d stages%s",
                         feed_loop_name(config->loop, config->tma), config->queries, config->keys, config->depth,
-                        config->width, config->stages,
+                        config->width, config->warps, config->stages,
                         config->splits > 1 ? arena_format(arena, ", %d splits", config->splits) : "");
 }
 
