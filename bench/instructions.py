@@ -1,0 +1,59 @@
+"""SASS instructions in the main loops of GEMM and attention, beside Triton's."""
+
+from dataclasses import dataclass
+
+from bench import peer, sass, workloads
+from bench.session import Session
+from bench.table import Row, targets
+
+WORKLOADS = {
+    "product": workloads.product(peer.SIZE, peer.SIZE, peer.SIZE),
+    "attention": workloads.attention(4, 16, peer.SIZE, peer.HEAD),
+}
+SCORES_WORK = 32 * 64 * 2 * peer.HEAD  # each score takes part in two products
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    kind: str
+    arch: str
+    work: int  # one warp's multiply-adds in the unit that the title names
+    digits: int
+    most: float | None = None  # without it, the target is to beat Triton
+
+
+MEASURES = [
+    Measure("4096³ GEMM, sm_80, per `HMMA`", "product", "sm_80", 16 * 8 * 16, 2, 1.8),
+    Measure("4096³ GEMM, sm_90, per 64x256x64", "product", "sm_90", 64 * 256 * 64 // sass.WARPS_IN_GROUP, 0, 60),
+    Measure("Attention, sm_80, per warp and 32x64 scores", "attention", "sm_80", SCORES_WORK, 0),
+    Measure("Attention, sm_90, per warp and 32x64 scores", "attention", "sm_90", SCORES_WORK, 0),
+]
+
+
+def dump(session: Session, name: str, heading: str, loop: sass.Loop) -> None:
+    if session.dump:
+        session.dump.mkdir(parents=True, exist_ok=True)
+        (session.dump / f"{name}.sass").write_text("\n".join([heading, loop.histogram(), "", *loop.instructions, ""]))
+
+
+def count(session: Session, measure: Measure) -> Row:
+    program = session.workload(WORKLOADS[measure.kind], measure.arch)
+    (kernel,) = program.variant["kernels"]
+    loop = sass.main_loop(program.listings[kernel["name"]])
+    rivals = peer.compile_all(measure.kind, measure.arch, session.cached_peer)
+    best = min(rivals, key=lambda rival: rival.loop.instructions_per(1))
+    dump(session, f"{measure.kind}_{measure.arch}_stair", kernel["schedule"], loop)
+    dump(session, f"{measure.kind}_{measure.arch}_triton", str(best.setting), best.loop)
+    ours, theirs = loop.instructions_per(measure.work), best.loop.instructions_per(measure.work)
+    return Row(
+        measure.title,
+        f"at most {measure.most}" if measure.most else "fewer than Triton",
+        f"{ours:.{measure.digits}f} (`{kernel['schedule']}`)",
+        f"{theirs:.{measure.digits}f} ({best.setting})",
+        ours <= measure.most if measure.most else ours < theirs,
+    )
+
+
+def report(session: Session) -> str:
+    return targets([count(session, measure) for measure in MEASURES], peer.NAME)

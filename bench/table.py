@@ -1,0 +1,43 @@
+"""Tables of results as Markdown, and their places in a page of the manual."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Row:
+    """A figure beside its target. `met` is None where there is no target."""
+
+    measure: str
+    target: str
+    figure: str
+    beside: str
+    met: bool | None
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = ["| " + " | ".join(map(str, cells)) + " |" for cells in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) + "\n"
+
+
+def verdict(met: bool | None) -> str:
+    return "" if met is None else "met" if met else "**missed**"
+
+
+def targets(rows: Iterable[Row], beside: str) -> str:
+    """`beside` heads the column that gives each figure its context."""
+    cells = ((row.measure, row.target, row.figure, row.beside, verdict(row.met)) for row in rows)
+    return markdown(("Measure", "Target", "Stair", beside, "Result"), cells)
+
+
+def replace_section(page: Path, name: str, text: str) -> None:
+    """Replaces what stands between `<!-- bench NAME -->` and the next `<!-- end -->`."""
+    place = re.compile(rf"(<!-- bench {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+    content, count = place.subn(lambda match: f"{match[1]}\n{text}\n{match[2]}", page.read_text())
+    if count != 1:
+        raise ValueError(f"{page} must have one place for the section '{name}', and has {count}")
+    unfinished = page.with_suffix(".unfinished")
+    unfinished.write_text(content)
+    unfinished.replace(page)
