@@ -9,18 +9,24 @@
 void check_shared_prepare(struct block *block);
 void check_shared_reset(struct block *block);
 // Checks each lane of `mask`; `together` means that the warp reads as one.
-void check_shared_reads(struct warp *warp, const uint64_t *addresses, uint32_t mask, uint32_t size, bool together);
+void check_shared_reads(struct warp *warp, const uint32_t *addresses, uint32_t mask, uint32_t size, bool together);
 // `bytes` is the new value, which has not been stored yet.
 void check_shared_write(struct warp *warp, uint32_t lane, uint32_t address, uint32_t size, const void *bytes);
 // Likewise for an mbarrier, which TMA may use or overwrite with no proxy fence.
 void check_shared_write_barrier(struct warp *warp, uint32_t address, uint32_t size, const void *bytes);
 void check_shared_atomic(struct warp *warp, uint32_t lane, uint32_t address, uint32_t size);
-// An asynchronous write starts. `bytes` is its value, not yet staged, or NULL for TMA.
-void check_shared_issue(struct warp *warp, uint32_t lane, uint32_t address, uint32_t size, const void *bytes);
-// It lands, as the work of `agent` in `epoch`.
-void check_shared_land(struct block *block, uint32_t address, uint32_t size, int agent, uint32_t lane, int32_t epoch);
-// wgmma or TMA starts to read a line, for `warp` as `agent`. The line is in use until `epoch` is seen to have ended.
-void check_shared_async_read(struct warp *warp, uint32_t address, int agent, int32_t epoch);
+// Each lane starts a cp.async, whose data is a line apart in `data`. Also stages it, since lanes may collide.
+void check_shared_stage_copies(struct warp *warp, const uint32_t *addresses, uint32_t mask, uint32_t size,
+                               const uint8_t *data);
+void check_shared_start_tma(struct warp *warp, uint32_t address, uint32_t size);
+// They land, as the work of `agent` in `epoch`.
+void check_shared_land_copies(struct block *block, const uint32_t *addresses, uint32_t mask, uint32_t size, int agent,
+                              int32_t epoch);
+void check_shared_land_tma(struct block *block, uint32_t address, uint32_t size, int agent, int32_t epoch);
+// wgmma or TMA starts to read lines for some neighbouring warps, as `agent`. The lines are in use until `epoch` is seen
+// to have ended.
+void check_shared_async_reads(struct warp *warps, int warp_count, const uint32_t *lines, int line_count, int agent,
+                              int32_t epoch);
 
 // global.c
 enum global_access { ACCESS_PLAIN, ACCESS_READ_ONLY, ACCESS_STRONG };
@@ -28,6 +34,8 @@ enum global_access { ACCESS_PLAIN, ACCESS_READ_ONLY, ACCESS_STRONG };
 // Returns NULL when memory runs out.
 struct global_shadow *check_global_begin(struct memory *memory);
 void check_global_end(struct global_shadow *shadow, struct memory *memory);
+// Notes which of the pages that a host thread has written are now whole. No block may be running.
+void check_global_finish_pages(const struct block *block);
 void check_global_read_stamps(struct warp *warp, uint32_t lane, const struct allocation *allocation, uint64_t offset,
                               uint32_t size, enum global_access access);
 // `bytes` is the new value, which has not been stored yet.
@@ -40,8 +48,8 @@ void check_global_acquire(struct warp *warp);
 // The range lies in one page.
 static inline void check_global_read(struct warp *warp, uint32_t lane, const struct allocation *allocation,
                                      uint64_t offset, uint32_t size, enum global_access access) {
-    uint64_t page = offset >> MEMORY_PAGE_BITS;
-    if (!allocation->filled[page] || atomic_load_explicit(&allocation->stamped[page], memory_order_relaxed))
+    const struct page *page = &allocation->pages[offset >> MEMORY_PAGE_BITS];
+    if (!page->filled || atomic_load_explicit(&page->last_launch, memory_order_relaxed) == warp->block->first_stamp)
         check_global_read_stamps(warp, lane, allocation, offset, size, access);
 }
 

@@ -99,7 +99,7 @@ void check_global_read_stamps(struct warp *warp, uint32_t lane, const struct all
                               uint32_t size, enum global_access access) {
     const struct global_shadow *shadow = warp->block->global_shadow;
     const uint32_t *stamps = allocation->stamps + offset;
-    bool filled = allocation->filled[offset >> MEMORY_PAGE_BITS];
+    bool filled = allocation->pages[offset >> MEMORY_PAGE_BITS].filled;
     if (all_settled(stamps, size, shadow->first_stamp, filled))
         return;
     for (uint32_t i = 0; i < size; i++) {
@@ -139,9 +139,19 @@ void check_global_write(struct warp *warp, uint32_t lane, struct allocation *all
     uint32_t stamp = strong ? STAMP_SETTLED : warp->stamp;
     for (uint32_t i = 0; i < size; i++)
         stamps[i] = stamp;
-    atomic_uchar *stamped = &allocation->stamped[offset >> MEMORY_PAGE_BITS];
-    if (!atomic_load_explicit(stamped, memory_order_relaxed))
-        atomic_store_explicit(stamped, 1, memory_order_relaxed);
+    struct block *block = warp->block;
+    struct page *page = &allocation->pages[offset >> MEMORY_PAGE_BITS];
+    if (atomic_load_explicit(&page->last_launch, memory_order_relaxed) == shadow->first_stamp)
+        return;
+    atomic_store_explicit(&page->last_launch, shadow->first_stamp, memory_order_relaxed);
+    if (!page->filled)
+        VECTOR_PUSH(&block->arena, &block->written_pages,
+                    (struct written_page){allocation, offset >> MEMORY_PAGE_BITS});
+}
+
+void check_global_finish_pages(const struct block *block) {
+    for (int i = 0; i < block->written_pages.count; i++)
+        memory_finish_page(block->written_pages.items[i].allocation, block->written_pages.items[i].index);
 }
 
 void check_global_release(struct warp *warp) {

@@ -8,8 +8,12 @@ enum {
     UNTOUCHED = 0xff,
     SEVERAL_LANES = WHOLE_WARP + 1,
     LANE_BITS = 6,
+    RECENT_PATTERNS = 4,
 };
 
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+// An unwritten cell has epoch 0, which is before everything. The two in flight come last.
 enum content { UNWRITTEN, WRITTEN, WRITTEN_ASYNC, COPY_IN_FLIGHT, TMA_IN_FLIGHT };
 
 // The history of some bytes that have always been accessed together: their last write, and the reads since.
@@ -30,18 +34,27 @@ struct async_reads {
     int32_t store_epoch, warpgroup_epochs[MAX_WARPGROUPS];
 };
 
+// Which lanes of a read share an address.
+struct pattern {
+    uint32_t mask, distances[LANES]; // from lane 0's address
+    uint32_t leaders;                // the first lane at each address
+    uint32_t followed;               // the leaders that are not alone
+};
+
 // A line is one cell until something narrower touches it; then it splits, until it is next written whole.
 struct shared_shadow {
     uint8_t *shifts; // by line: the logarithm of its cells' size
     uint8_t *cells[LINE_SHIFT + 1];
     struct async_reads *async_reads;
     size_t cell_bytes, lines;
+    struct pattern patterns[RECENT_PATTERNS];
+    unsigned next_pattern;
 };
 
 void check_shared_prepare(struct block *block) {
     struct shared_shadow *shadow = block->shared_shadow = ARENA_NEW(&block->arena, struct shared_shadow);
     shadow->lines = (block->shared_end + LINE_BYTES - 1) / LINE_BYTES;
-    shadow->cell_bytes = sizeof(struct cell) + block->warp_count * sizeof(uint32_t);
+    shadow->cell_bytes = (sizeof(struct cell) + block->warp_count * sizeof(uint32_t) + 15) / 16 * 16;
     shadow->shifts = block_buffer(block, shadow->lines);
     uint8_t *cells = block_buffer(block, shadow->lines * shadow->cell_bytes * 2 * LINE_BYTES);
     for (int shift = LINE_SHIFT; shift >= 0; shift--) {
@@ -66,7 +79,11 @@ static void split(struct shared_shadow *shadow, uint32_t line, int shift) {
         shadow->async_reads[line].warpgroups = shadow->async_reads[line].store_agent = 0;
     for (uint32_t at = line * LINE_BYTES; at < (line + 1) * LINE_BYTES; at += 1U << shift) {
         struct cell *cell = cell_at(shadow, shift, at);
-        const struct cell *whole = old == UNTOUCHED ? &(struct cell){UNWRITTEN} : cell_at(shadow, old, at);
+        if (old == UNTOUCHED) {
+            memset(cell, 0, sizeof *cell);
+            continue;
+        }
+        const struct cell *whole = cell_at(shadow, old, at);
         *cell = *whole;
         for_lanes (reader, whole->readers)
             cell->reads[reader] = whole->reads[reader];
@@ -85,7 +102,8 @@ static inline int fit_cells(struct shared_shadow *shadow, uint32_t address, uint
 // What a warp does as one is in order with what each of its lanes does.
 static inline bool is_before(const struct warp *warp, uint32_t lane, int agent, uint32_t other_lane, int32_t epoch) {
     return epoch <= warp->clock.seen[agent] ||
-           (agent == warp->index && (lane == other_lane || lane == WHOLE_WARP || other_lane == WHOLE_WARP));
+           (agent == warp->index &&
+            ((lane == other_lane && lane != SEVERAL_LANES) || lane == WHOLE_WARP || other_lane == WHOLE_WARP));
 }
 
 static inline bool sees_write(const struct warp *warp, uint32_t lane, const struct cell *cell) {
@@ -97,7 +115,7 @@ static _Noreturn void report_write(const struct warp *warp, uint32_t lane, uint3
     struct block *block = warp->block;
     if (cell->content == UNWRITTEN)
         warp_fault(warp, lane, FAULT_CHECK, "uninitialised %s of shared memory at 0x%x", access, address);
-    if (cell->content == COPY_IN_FLIGHT || cell->content == TMA_IN_FLIGHT || cell->agent >= AGENT_MBARRIERS)
+    if (cell->content >= COPY_IN_FLIGHT || cell->agent >= AGENT_MBARRIERS)
         warp_fault(warp, lane, FAULT_CHECK, "%s of shared memory at 0x%x before a wait for the %s on line %u", access,
                    address, cell->content == COPY_IN_FLIGHT || cell->content == WRITTEN ? "cp.async" : "TMA copy",
                    cell->write_line);
@@ -118,51 +136,96 @@ static void require_after_reads(const struct warp *warp, uint32_t lane, uint32_t
     }
 }
 
+static inline bool is_readable(const struct warp *warp, uint32_t lane, const struct cell *cell) {
+    return (cell->content == WRITTEN || cell->content == WRITTEN_ASYNC) && sees_write(warp, lane, cell);
+}
+
 static inline void require_readable(const struct warp *warp, uint32_t lane, uint32_t address, const struct cell *cell) {
-    if ((cell->content != WRITTEN && cell->content != WRITTEN_ASYNC) || !sees_write(warp, lane, cell))
+    if (!is_readable(warp, lane, cell))
         report_write(warp, lane, address, cell, "read");
 }
 
 static inline void record_read(const struct warp *warp, uint32_t lane, struct cell *cell) {
-    uint32_t bit = 1U << warp->index, previous = cell->readers & bit ? cell->reads[warp->index] : 0;
-    uint32_t previous_lane = previous & ((1U << LANE_BITS) - 1);
-    if ((int32_t)(previous >> LANE_BITS) > warp->clock.seen[warp->index] && previous_lane != lane &&
-        previous_lane != WHOLE_WARP && lane != WHOLE_WARP)
-        lane = SEVERAL_LANES;
+    uint32_t bit = 1U << warp->index;
+    if (lane < LANES && cell->readers & bit) {
+        uint32_t previous = cell->reads[warp->index], previous_lane = previous & ((1U << LANE_BITS) - 1);
+        if ((int32_t)(previous >> LANE_BITS) > warp->clock.seen[warp->index] && previous_lane != lane &&
+            previous_lane != WHOLE_WARP)
+            lane = SEVERAL_LANES;
+    }
     cell->reads[warp->index] = (uint32_t)warp->epoch << LANE_BITS | lane;
     cell->readers |= bit;
     cell->read_line = warp->current->line;
 }
 
-static inline void check_read(struct warp *warp, uint32_t lane, uint32_t address, uint32_t size) {
+// `lane` is for a report, and `reader` for the history.
+ALWAYS_INLINE void check_read(struct warp *warp, uint32_t lane, uint32_t reader, uint32_t address, uint32_t size) {
     struct shared_shadow *shadow = warp->block->shared_shadow;
     int shift = fit_cells(shadow, address, size);
-    for (uint32_t at = address; at < address + size; at += 1U << shift) {
+    uint32_t at = address;
+    do {
         struct cell *cell = cell_at(shadow, shift, at);
-        require_readable(warp, lane, at, cell);
-        if (cell->modifiers)
-            require_after_reads(warp, lane, at, cell, cell->modifiers, "read");
-        record_read(warp, lane, cell);
-    }
+        if (!is_readable(warp, reader, cell))
+            report_write(warp, lane, at, cell, "read");
+        if (cell->modifiers) {
+            require_after_reads(warp, reader, at, cell, cell->modifiers, "read");
+            cell->modifiers &= ~(1U << warp->index);
+        }
+        record_read(warp, reader, cell);
+        at += 1U << shift;
+    } while (at < address + size);
 }
 
-// Tile loops read the same few addresses in many lanes. Once two lanes have read an address, more add nothing: no one
-// write is in order with both unless it is in order with the whole warp.
-void check_shared_reads(struct warp *warp, const uint64_t *addresses, uint32_t mask, uint32_t size, bool together) {
-    enum { RECENT = 32 };
-    uint32_t recent[RECENT];
-    memset(recent, 0xff, sizeof recent);
-    int shift = __builtin_ctz(size);
-    for_lanes (lane, mask) {
-        uint32_t address = (uint32_t)addresses[lane], *entry = &recent[(address >> shift ^ address >> 9) % RECENT];
-        if (*entry == (2 * address | 1))
-            continue;
-        *entry = 2 * address | (*entry == 2 * address);
-        check_read(warp, together ? WHOLE_WARP : lane, address, size);
-    }
+static bool has_pattern(const struct pattern *pattern, const uint32_t *addresses, uint32_t mask) {
+    uint32_t differences = pattern->mask ^ mask;
+    for (int lane = 0; lane < LANES; lane++)
+        differences |= pattern->distances[lane] ^ (addresses[lane] - addresses[0]);
+    return !differences;
 }
 
-static void require_after_async_reads(const struct warp *warp, uint32_t lane, uint32_t address) {
+static const struct pattern *find_pattern(struct shared_shadow *shadow, const uint32_t *addresses, uint32_t mask) {
+    for (int i = 0; i < RECENT_PATTERNS; i++)
+        if (has_pattern(&shadow->patterns[i], addresses, mask))
+            return &shadow->patterns[i];
+    struct pattern *pattern = &shadow->patterns[shadow->next_pattern++ % RECENT_PATTERNS];
+    pattern->mask = mask;
+    pattern->leaders = pattern->followed = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        pattern->distances[lane] = addresses[lane] - addresses[0];
+    while (mask) {
+        uint32_t first = __builtin_ctz(mask), alike = 0;
+        for (int lane = 0; lane < LANES; lane++)
+            alike |= addresses[lane] == addresses[first] ? lane_bits[lane] : 0;
+        pattern->leaders |= 1U << first;
+        pattern->followed |= (mask & alike) == 1U << first ? 0 : 1U << first;
+        mask &= ~alike;
+    }
+    return pattern;
+}
+
+// Tile loops read the same few addresses in many lanes, which are then checked as one.
+ALWAYS_INLINE void check_reads(struct warp *warp, const uint32_t *addresses, uint32_t mask, uint32_t size,
+                               bool together) {
+    if (together) {
+        for_lanes (lane, mask)
+            check_read(warp, lane, WHOLE_WARP, addresses[lane], size);
+        return;
+    }
+    const struct pattern *pattern = find_pattern(warp->block->shared_shadow, addresses, mask);
+    for_lanes (lane, pattern->followed)
+        check_read(warp, lane, SEVERAL_LANES, addresses[lane], size);
+    for_lanes (lane, pattern->leaders & ~pattern->followed)
+        check_read(warp, lane, lane, addresses[lane], size);
+}
+
+void check_shared_reads(struct warp *warp, const uint32_t *addresses, uint32_t mask, uint32_t size, bool together) {
+    if (size == LINE_BYTES)
+        check_reads(warp, addresses, mask, LINE_BYTES, together);
+    else
+        check_reads(warp, addresses, mask, size, together);
+}
+
+static inline void require_after_async_reads(const struct warp *warp, uint32_t lane, uint32_t address) {
     const struct async_reads *reads = &warp->block->shared_shadow->async_reads[address / LINE_BYTES];
     const int32_t *seen = warp->clock.seen;
     const char *reader = reads->store_agent && seen[reads->store_agent] < reads->store_epoch ? "TMA store" : NULL;
@@ -175,45 +238,67 @@ static void require_after_async_reads(const struct warp *warp, uint32_t lane, ui
                    reads->ptx_line);
 }
 
+static bool is_fenced(const struct warp *warp, const struct cell *cell) {
+    if (cell->content != WRITTEN || cell->epoch <= warp->clock.fenced[cell->agent])
+        return true;
+    for_lanes (twin, cell->twins)
+        if (warp->clock.fenced[twin] >= (cell->readers >> twin & 1 ? (int32_t)(cell->reads[twin] >> LANE_BITS) : 1))
+            return true;
+    return false;
+}
+
 static void require_proxy_fence(const struct warp *warp, uint32_t address, const struct cell *cell) {
-    if (cell->content == WRITTEN && cell->epoch > warp->clock.fenced[cell->agent] && !cell->twins)
+    if (!is_fenced(warp, cell))
         warp_fault(warp, WHOLE_WARP, FAULT_CHECK,
                    "missing proxy fence: no fence.proxy.async lies between the write to shared memory at 0x%x on line "
                    "%u and this asynchronous access",
                    address, cell->write_line);
 }
 
-// Returns whether the write only repeats one that it is not ordered after. `bytes` is NULL for TMA.
-static bool write_cell(const struct warp *warp, uint32_t lane, uint32_t address, uint32_t size, struct cell *cell,
-                       const uint8_t *bytes, enum content content) {
+// A write that is not in order with the last is harmless only if it repeats it. `bytes` is NULL for TMA.
+static void repeat_write(const struct warp *warp, uint32_t lane, uint32_t address, uint32_t size, struct cell *cell,
+                         const uint8_t *bytes, enum content content) {
     const struct block *block = warp->block;
-    bool in_flight = cell->content == COPY_IN_FLIGHT || cell->content == TMA_IN_FLIGHT;
-    if (in_flight || (cell->content != UNWRITTEN && !is_before(warp, lane, cell->agent, cell->lane, cell->epoch))) {
-        bool comparable = bytes && (in_flight ? cell->content == content : cell->agent < MAX_WARPS);
-        if (!comparable || memcmp((in_flight ? block->staging : block->shared) + address, bytes, size))
-            report_write(warp, lane, address, cell, "write");
-        cell->twins |= 1U << warp->index;
-        if (!in_flight)
-            record_read(warp, lane, cell);
-        return true;
-    }
-    require_after_reads(warp, lane, address, cell, cell->readers, "write");
-    if (!bytes)
-        require_proxy_fence(warp, address, cell);
-    *cell = (struct cell){(uint8_t)content, (uint8_t)warp->index, (uint8_t)lane, warp->epoch, warp->current->line};
-    return false;
+    bool in_flight = cell->content >= COPY_IN_FLIGHT;
+    bool comparable = bytes && (in_flight ? cell->content == content : cell->agent < MAX_WARPS);
+    if (!comparable || memcmp((in_flight ? block->staging : block->shared) + address, bytes, size))
+        report_write(warp, lane, address, cell, "write");
+    cell->twins |= 1U << warp->index;
+    if (!in_flight)
+        record_read(warp, lane, cell);
 }
 
-static void check_write(struct warp *warp, uint32_t lane, uint32_t address, uint32_t size, const uint8_t *bytes,
-                        enum content content) {
+// Usually a barrier lies between, and no lanes need be compared.
+static inline bool follows_all_reads(const struct warp *warp, const struct cell *cell) {
+    bool follows = true;
+    for_lanes (reader, cell->readers)
+        follows &= (int32_t)(cell->reads[reader] >> LANE_BITS) <= warp->clock.seen[reader];
+    return follows;
+}
+
+ALWAYS_INLINE void check_write(struct warp *warp, uint32_t lane, uint32_t address, uint32_t size, const uint8_t *bytes,
+                               enum content content) {
     struct shared_shadow *shadow = warp->block->shared_shadow;
     int shift = fit_cells(shadow, address, size);
     if (shadow->async_reads)
         require_after_async_reads(warp, lane, address);
     bool repeated = false;
-    for (uint32_t at = 0; at < size; at += 1U << shift)
-        repeated |= write_cell(warp, lane, address + at, 1U << shift, cell_at(shadow, shift, address + at),
-                               bytes ? bytes + at : NULL, content);
+    uint32_t at = 0;
+    do {
+        struct cell *cell = cell_at(shadow, shift, address + at);
+        if (cell->content >= COPY_IN_FLIGHT || !is_before(warp, lane, cell->agent, cell->lane, cell->epoch)) {
+            repeat_write(warp, lane, address + at, 1U << shift, cell, bytes ? bytes + at : NULL, content);
+            repeated = true;
+        } else {
+            if (!follows_all_reads(warp, cell))
+                require_after_reads(warp, lane, address + at, cell, cell->readers, "write");
+            if (!bytes)
+                require_proxy_fence(warp, address + at, cell);
+            *cell =
+                (struct cell){(uint8_t)content, (uint8_t)warp->index, (uint8_t)lane, warp->epoch, warp->current->line};
+        }
+        at += 1U << shift;
+    } while (at < size);
     if (size == LINE_BYTES && shift != LINE_SHIFT && !repeated) {
         *cell_at(shadow, LINE_SHIFT, address) = *cell_at(shadow, shift, address);
         shadow->shifts[address / LINE_BYTES] = LINE_SHIFT;
@@ -228,8 +313,25 @@ void check_shared_write_barrier(struct warp *warp, uint32_t address, uint32_t si
     check_write(warp, WHOLE_WARP, address, size, bytes, WRITTEN_ASYNC);
 }
 
-void check_shared_issue(struct warp *warp, uint32_t lane, uint32_t address, uint32_t size, const void *bytes) {
-    check_write(warp, lane, address, size, bytes, bytes ? COPY_IN_FLIGHT : TMA_IN_FLIGHT);
+ALWAYS_INLINE void stage_copies(struct warp *warp, const uint32_t *addresses, uint32_t mask, uint32_t size,
+                                const uint8_t *data) {
+    for_lanes (lane, mask) {
+        check_write(warp, lane, addresses[lane], size, data + lane * LINE_BYTES, COPY_IN_FLIGHT);
+        memcpy(warp->block->staging + addresses[lane], data + lane * LINE_BYTES, size);
+    }
+}
+
+void check_shared_stage_copies(struct warp *warp, const uint32_t *addresses, uint32_t mask, uint32_t size,
+                               const uint8_t *data) {
+    if (size == LINE_BYTES)
+        stage_copies(warp, addresses, mask, LINE_BYTES, data);
+    else
+        stage_copies(warp, addresses, mask, size, data);
+}
+
+void check_shared_start_tma(struct warp *warp, uint32_t address, uint32_t size) {
+    for (uint32_t at = address; at < address + size; at += LINE_BYTES)
+        check_write(warp, WHOLE_WARP, at, LINE_BYTES, NULL, TMA_IN_FLIGHT);
 }
 
 void check_shared_atomic(struct warp *warp, uint32_t lane, uint32_t address, uint32_t size) {
@@ -244,37 +346,62 @@ void check_shared_atomic(struct warp *warp, uint32_t lane, uint32_t address, uin
     }
 }
 
-void check_shared_land(struct block *block, uint32_t address, uint32_t size, int agent, uint32_t lane, int32_t epoch) {
-    const struct shared_shadow *shadow = block->shared_shadow;
-    for (uint32_t at = address; at < address + size;) {
+ALWAYS_INLINE void land(const struct shared_shadow *shadow, uint32_t address, uint32_t size, int agent, uint32_t lane,
+                        int32_t epoch) {
+    uint32_t at = address;
+    do {
         int shift = shadow->shifts[at / LINE_BYTES];
         struct cell *cell = cell_at(shadow, shift, at);
-        if (cell->content == COPY_IN_FLIGHT || cell->content == TMA_IN_FLIGHT) {
+        if (cell->content >= COPY_IN_FLIGHT) {
+            if (cell->twins)
+                cell->twins |= 1U << cell->agent;
             cell->content = cell->content == COPY_IN_FLIGHT ? WRITTEN : WRITTEN_ASYNC;
-            cell->twins |= cell->twins ? 1U << cell->agent : 0;
             cell->agent = (uint8_t)agent;
             cell->lane = (uint8_t)lane;
             cell->epoch = epoch;
         }
         at += 1U << shift;
-    }
+    } while (at < address + size);
 }
 
-void check_shared_async_read(struct warp *warp, uint32_t address, int agent, int32_t epoch) {
-    struct shared_shadow *shadow = warp->block->shared_shadow;
-    int shift = fit_cells(shadow, address, LINE_BYTES);
-    for (uint32_t at = address; at < address + LINE_BYTES; at += 1U << shift) {
-        const struct cell *cell = cell_at(shadow, shift, at);
-        require_readable(warp, WHOLE_WARP, at, cell);
-        require_proxy_fence(warp, at, cell);
-    }
-    struct async_reads *reads = &shadow->async_reads[address / LINE_BYTES];
-    reads->ptx_line = warp->current->line;
-    if (agent >= AGENT_WARPGROUPS) {
-        reads->warpgroups |= 1U << (agent - AGENT_WARPGROUPS);
-        reads->warpgroup_epochs[agent - AGENT_WARPGROUPS] = epoch;
-    } else {
-        reads->store_agent = (uint8_t)agent;
-        reads->store_epoch = epoch;
+void check_shared_land_copies(struct block *block, const uint32_t *addresses, uint32_t mask, uint32_t size, int agent,
+                              int32_t epoch) {
+    const struct shared_shadow shadow = *block->shared_shadow;
+    for_lanes (lane, mask)
+        land(&shadow, addresses[lane], size, agent, lane, epoch);
+}
+
+void check_shared_land_tma(struct block *block, uint32_t address, uint32_t size, int agent, int32_t epoch) {
+    if (size)
+        land(block->shared_shadow, address, size, agent, WHOLE_WARP, epoch);
+}
+
+// Neighbouring lines mostly have the same writer, which need be checked only once.
+void check_shared_async_reads(struct warp *warps, int warp_count, const uint32_t *lines, int line_count, int agent,
+                              int32_t epoch) {
+    struct shared_shadow *shadow = warps->block->shared_shadow;
+    const struct cell *passed = NULL;
+    for (const uint32_t *line = lines; line < lines + line_count; line++) {
+        int shift = fit_cells(shadow, *line, LINE_BYTES);
+        for (uint32_t at = *line; at < *line + LINE_BYTES; at += 1U << shift) {
+            const struct cell *cell = cell_at(shadow, shift, at);
+            if (passed && cell->content == passed->content && cell->agent == passed->agent &&
+                cell->epoch == passed->epoch && !passed->twins)
+                continue;
+            for (int i = 0; i < warp_count; i++) {
+                require_readable(&warps[i], WHOLE_WARP, at, cell);
+                require_proxy_fence(&warps[i], at, cell);
+            }
+            passed = cell;
+        }
+        struct async_reads *reads = &shadow->async_reads[*line / LINE_BYTES];
+        reads->ptx_line = warps->current->line;
+        if (agent >= AGENT_WARPGROUPS) {
+            reads->warpgroups |= 1U << (agent - AGENT_WARPGROUPS);
+            reads->warpgroup_epochs[agent - AGENT_WARPGROUPS] = epoch;
+        } else {
+            reads->store_agent = (uint8_t)agent;
+            reads->store_epoch = epoch;
+        }
     }
 }

@@ -116,14 +116,22 @@ static bool all_inside(const uint64_t addresses[LANES], uint32_t mask, uint32_t 
 }
 
 void access_shared_lanes(struct warp *warp, const struct operand *operand, enum space space, uint32_t mask,
-                         uint32_t size, const char *access, uint64_t addresses[LANES]) {
+                         uint32_t size, const char *access, uint32_t addresses[restrict LANES]) {
     const struct block *block = warp->block;
-    compute_addresses(warp, operand, addresses);
-    if (space != SPACE_SHARED ||
-        !all_inside(addresses, mask, size, block->shared_start, block->shared_end - block->shared_start)) {
-        for_lanes (lane, mask)
-            addresses[lane] = access_shared(warp, lane, space, addresses[lane], size, size, access);
+    if (space == SPACE_SHARED && operand->bits == 32) {
+        const lane32 *row = operand_row(warp, operand);
+        uint32_t start = block->shared_start, last = block->shared_end - size, bits = 0, outside = 0;
+        for (int lane = 0; lane < LANES; lane++) {
+            uint32_t address = addresses[lane] = row[lane] + (uint32_t)operand->value;
+            uint32_t active = mask & lane_bits[lane] ? UINT32_MAX : 0;
+            bits |= address & active;
+            outside |= ((address - start) | (last - address) | address) & active;
+        }
+        if (!(outside >> 31) && !(bits & (size - 1)))
+            return;
     }
+    for_lanes (lane, mask)
+        addresses[lane] = access_shared(warp, lane, space, operand_address(warp, operand, lane), size, size, access);
 }
 
 // Some lanes of one instruction that all reach the same allocation or space.
@@ -132,41 +140,59 @@ struct reach {
     struct allocation *allocation;
     uint32_t mask, size;
     uint8_t *bytes; // what the offsets count from
-    uint64_t offsets[LANES];
+    uint64_t start; // where that is in the allocation
+    uint32_t offsets[LANES];
 };
 
 // Takes as many of the lanes as can go together: nearly always all, else only the first.
-static void find_reach(struct warp *warp, const struct operand *operand, uint32_t mask, bool store,
-                       struct reach *reach) {
+static void find_any_reach(struct warp *warp, const struct operand *operand, uint32_t mask, bool store,
+                           struct reach *reach) {
+    const uint64_t half_range = UINT64_C(1) << 31;
     const struct block *block = warp->block;
     uint32_t first = __builtin_ctz(mask), size = reach->size;
-    compute_addresses(warp, operand, reach->offsets);
-    uint64_t address = reach->offsets[first];
+    uint64_t addresses[LANES];
+    compute_addresses(warp, operand, addresses);
     struct location location =
-        access_locate(warp, first, warp->current->form->space, address, size, size, store ? "store" : "load");
+        access_locate(warp, first, warp->current->form->space, addresses[first], size, size, store ? "store" : "load");
     if (store && (location.space == SPACE_PARAMETER || location.space == SPACE_CONSTANT))
         warp_fault(warp, first, FAULT_ADDRESS, "store to read-only %s memory", space_names[location.space]);
-    uint64_t origin = address - location.offset, start = 0, length = 0;
+    uint64_t start = 0, lowest = 0, end = 0;
     if (location.allocation) {
-        length = location.allocation->size;
+        lowest = start = location.offset > half_range ? location.offset - half_range : 0;
+        end = location.allocation->size < start + 2 * half_range ? location.allocation->size : start + 2 * half_range;
     } else if (location.space == SPACE_SHARED) {
-        start = block->shared_start;
-        length = block->shared_end - start;
+        lowest = block->shared_start;
+        end = block->shared_end;
     } else if (location.space == SPACE_PARAMETER) {
-        length = block->kernel->parameter_bytes;
+        end = block->kernel->parameter_bytes;
     }
-    for (int lane = 0; origin && lane < LANES; lane++)
-        reach->offsets[lane] -= origin;
+    uint64_t origin = addresses[first] - location.offset;
+    for (int lane = 0; lane < LANES; lane++)
+        reach->offsets[lane] = (uint32_t)(addresses[lane] - origin - start);
     reach->space = location.space;
     reach->allocation = location.allocation;
-    reach->bytes = location.bytes - location.offset;
-    reach->mask = all_inside(reach->offsets, mask, size, start, length) ? mask : 1U << first;
+    reach->bytes = location.bytes - (location.offset - start);
+    reach->start = start;
+    reach->mask = all_inside(addresses, mask, size, origin + lowest, end - lowest) ? mask : 1U << first;
     if (block->tally && reach->space == SPACE_GLOBAL)
-        tally_global(block->tally, reach->offsets, reach->mask, size, NULL, store);
-    else if (block->tally && reach->space == SPACE_SHARED)
-        tally_shared(block->tally, reach->offsets, reach->mask, size);
+        tally_global(block->tally, addresses, reach->mask, size, NULL, store);
     else if (block->tally && reach->space == SPACE_LOCAL)
         block->tally->counters[COUNT_LOCAL_BYTES] += size;
+}
+
+static void find_reach(struct warp *warp, const struct operand *operand, uint32_t mask, bool store,
+                       struct reach *reach) {
+    if (warp->current->form->space == SPACE_SHARED) {
+        access_shared_lanes(warp, operand, SPACE_SHARED, mask, reach->size, store ? "store" : "load", reach->offsets);
+        reach->space = SPACE_SHARED;
+        reach->allocation = NULL;
+        reach->bytes = warp->block->shared;
+        reach->mask = mask;
+    } else {
+        find_any_reach(warp, operand, mask, store, reach);
+    }
+    if (warp->block->tally && reach->space == SPACE_SHARED)
+        tally_shared(warp->block->tally, reach->offsets, reach->mask, reach->size);
 }
 
 #define GATHER(row_type, memory_type)                                                                                  \
@@ -185,7 +211,7 @@ static void find_reach(struct warp *warp, const struct operand *operand, uint32_
 static void gather(struct warp *warp, const struct operand *result, const struct reach *reach, uint32_t start) {
     void *row = operand_row(warp, result);
     const uint8_t *bytes = reach->bytes + start;
-    const uint64_t *offsets = reach->offsets;
+    const uint32_t *offsets = reach->offsets;
     const uint32_t mask = reach->mask;
     const struct type_facts *type = &ptx_types[result->type];
     if (type->bits == 32 && result->bits == 32) {
@@ -226,7 +252,7 @@ static void gather_lines(struct warp *warp, const struct operand *results, const
         rows[i] = operand_row(warp, &results[i]);
     const uint8_t *bytes = reach->bytes;
     for (int quad = 0; quad < LANES / 4; quad++) {
-        const uint64_t *offsets = reach->offsets + 4 * quad;
+        const uint32_t *offsets = reach->offsets + 4 * quad;
         transpose_words((four_words *[]){rows[0] + quad, rows[1] + quad, rows[2] + quad, rows[3] + quad},
                         *(const four_words *)(bytes + offsets[0]), *(const four_words *)(bytes + offsets[1]),
                         *(const four_words *)(bytes + offsets[2]), *(const four_words *)(bytes + offsets[3]));
@@ -237,7 +263,7 @@ static void check_load(struct warp *warp, const struct reach *reach) {
     uint32_t flags = warp->current->form->flags;
     if (reach->space == SPACE_SHARED)
         check_shared_reads(warp, reach->offsets, reach->mask, reach->size, false);
-    if (reach->space != SPACE_GLOBAL)
+    if (!reach->allocation)
         return;
     enum global_access access = flags & FLAG_STRONG      ? ACCESS_STRONG
                                 : flags & FLAG_READ_ONLY ? ACCESS_READ_ONLY
@@ -245,7 +271,7 @@ static void check_load(struct warp *warp, const struct reach *reach) {
     uint64_t previous = UINT64_MAX;
     for_lanes (lane, reach->mask) {
         if (reach->offsets[lane] != previous)
-            check_global_read(warp, lane, reach->allocation, reach->offsets[lane], reach->size, access);
+            check_global_read(warp, lane, reach->allocation, reach->start + reach->offsets[lane], reach->size, access);
         previous = reach->offsets[lane];
     }
 }
@@ -323,9 +349,10 @@ static enum step store(struct warp *warp, const struct instruction *instruction,
         find_reach(warp, instruction->operands, mask, true, &reach);
         for_lanes (lane, reach.mask) {
             if (check && reach.space == SPACE_SHARED)
-                check_shared_write(warp, lane, (uint32_t)reach.offsets[lane], reach.size, data[lane]);
+                check_shared_write(warp, lane, reach.offsets[lane], reach.size, data[lane]);
             else if (check && reach.allocation)
-                check_global_write(warp, lane, reach.allocation, reach.offsets[lane], reach.size, data[lane]);
+                check_global_write(warp, lane, reach.allocation, reach.start + reach.offsets[lane], reach.size,
+                                   data[lane]);
             copy_small(reach.bytes + reach.offsets[lane], data[lane], reach.size);
         }
     }

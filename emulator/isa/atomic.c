@@ -73,6 +73,7 @@ static enum step update(struct warp *warp, const struct instruction *instruction
     uint32_t size = form->vector * form_bits(form) / 8, global_lanes = 0;
     bool between_blocks = block->check && form->space != SPACE_SHARED && !(form->flags & FLAG_BLOCK_SCOPE);
     uint64_t addresses[LANES];
+    uint32_t offsets[LANES];
     if (between_blocks && form->flags & FLAG_RELEASE)
         clock_fence_device(warp);
     if (between_blocks)
@@ -85,13 +86,14 @@ static enum step update(struct warp *warp, const struct instruction *instruction
         if (block->check)
             check_update(warp, lane, &location, size);
         update_lane(warp, instruction, lane, &location);
+        offsets[lane] = (uint32_t)location.offset;
         global_lanes |= location.allocation ? 1U << lane : 0;
     }
     if (between_blocks && instruction->output_count)
         check_global_acquire(warp);
     if (block->tally) {
         tally_global(block->tally, addresses, global_lanes, size, NULL, true);
-        tally_shared(block->tally, addresses, mask & ~global_lanes, size);
+        tally_shared(block->tally, offsets, mask & ~global_lanes, size);
     }
     return STEP_NEXT;
 }

@@ -5,70 +5,90 @@
 
 #include <string.h>
 
-static inline void copy_piece(uint8_t *to, const uint8_t *from, uint32_t size) {
-    if (size == LINE_BYTES)
-        memcpy(to, from, LINE_BYTES);
-    else
-        memcpy(to, from, size);
-}
+// Copies a piece at each lane's address. The size is a constant in each loop.
+#define COPY_PIECES(size, mask, to, from)                                                                              \
+    do {                                                                                                               \
+        for_lanes (lane, (size) == 16 ? (mask) : 0)                                                                    \
+            memcpy(to, from, 16);                                                                                      \
+        for_lanes (lane, (size) == 8 ? (mask) : 0)                                                                     \
+            memcpy(to, from, 8);                                                                                       \
+        for_lanes (lane, (size) == 4 ? (mask) : 0)                                                                     \
+            memcpy(to, from, 4);                                                                                       \
+    } while (0)
 
 // The fourth operand is a source size, a predicate that ignores the source, or only a cache policy.
-static uint32_t source_bytes(const struct warp *warp, const struct instruction *instruction, uint32_t lane,
-                             uint32_t size) {
+static void find_source_sizes(const struct warp *warp, const struct instruction *instruction, uint32_t size,
+                              uint32_t sizes[LANES]) {
     const struct operand *limit = &instruction->operands[3];
-    if (instruction->operand_count < 4 || limit->bits == 64)
-        return size;
-    if (limit->bits == 1)
-        return operand_get(warp, limit, lane) ? 0 : size;
-    uint32_t bytes = operand_word(warp, limit, lane);
-    if (bytes > size)
-        warp_fault(warp, lane, FAULT_INSTRUCTION, "the source size %u is larger than the copy", bytes);
-    return bytes;
+    if (instruction->operand_count > 3 && limit->bits == 32) {
+        memcpy(sizes, operand_row(warp, limit), ROW_BYTES);
+        return;
+    }
+    uint32_t ignored = instruction->operand_count > 3 && limit->bits == 1 ? operand_predicate(warp, limit) : 0;
+    for (int lane = 0; lane < LANES; lane++)
+        sizes[lane] = ignored & lane_bits[lane] ? 0 : size;
 }
 
-static void read_source(struct warp *warp, uint32_t lane, uint64_t address, uint32_t bytes, uint32_t size,
-                        uint8_t data[LINE_BYTES]) {
-    struct allocation *allocation = memory_find(warp->block->memory, address, bytes);
-    if (!allocation || address & (size - 1))
-        allocation = access_locate(warp, lane, SPACE_GLOBAL, address, bytes, size, "cp.async read").allocation;
-    if (warp->block->check)
-        check_global_read(warp, lane, allocation, address - allocation->base, bytes, ACCESS_PLAIN);
-    copy_piece(data, allocation->bytes + (address - allocation->base), bytes);
+// Finds every lane's source first, so that the host can fetch them all at once.
+static void read_sources(struct warp *warp, const struct instruction *instruction, uint32_t mask, uint32_t size,
+                         uint8_t data[LANES][LINE_BYTES]) {
+    static const uint8_t zeros[LINE_BYTES];
+    const struct block *block = warp->block;
+    const struct allocation *allocation = NULL;
+    const uint8_t *sources[LANES];
+    uint64_t addresses[LANES];
+    uint32_t sizes[LANES], partial = 0;
+    find_source_sizes(warp, instruction, size, sizes);
+    for_lanes (lane, mask) {
+        uint64_t address = addresses[lane] = operand_address(warp, &instruction->operands[1], lane);
+        uint32_t bytes = sizes[lane];
+        sources[lane] = zeros;
+        if (!bytes)
+            continue;
+        if (bytes > size)
+            warp_fault(warp, lane, FAULT_INSTRUCTION, "the source size %u is larger than the copy", bytes);
+        if (!allocation || address - allocation->base >= allocation->size ||
+            address - allocation->base + bytes > allocation->size || address & (size - 1))
+            allocation = access_locate(warp, lane, SPACE_GLOBAL, address, bytes, size, "cp.async read").allocation;
+        sources[lane] = allocation->bytes + (address - allocation->base);
+        partial |= (uint32_t)(bytes != size) << lane;
+        if (block->check)
+            check_global_read(warp, lane, allocation, address - allocation->base, bytes, ACCESS_PLAIN);
+    }
+    COPY_PIECES(size, mask & ~partial, data[lane], sources[lane]);
+    for_lanes (lane, partial)
+        memcpy(memset(data[lane], 0, LINE_BYTES), sources[lane], sizes[lane]);
+    if (block->tally)
+        tally_global(block->tally, addresses, mask, size, sizes, false);
 }
 
 static enum step issue(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
     struct block *block = warp->block;
-    uint32_t size = (uint32_t)instruction->operands[2].value, sizes[LANES];
-    uint64_t targets[LANES], sources[LANES];
-    access_shared_lanes(warp, &instruction->operands[0], SPACE_SHARED, mask, size, "cp.async write", targets);
-    struct copy copy = {instruction, mask, size, ++warp->copy_sequence};
-    memcpy(copy.group, warp->copy_groups, sizeof copy.group);
-    for_lanes (lane, mask) {
-        uint8_t data[LINE_BYTES] = {0};
-        copy.address[lane] = (uint32_t)targets[lane];
-        sources[lane] = operand_address(warp, &instruction->operands[1], lane);
-        sizes[lane] = source_bytes(warp, instruction, lane, size);
-        if (sizes[lane])
-            read_source(warp, lane, sources[lane], sizes[lane], size, data);
-        if (block->check)
-            check_shared_issue(warp, lane, copy.address[lane], size, data);
-        copy_piece(block->staging + copy.address[lane], data, size);
-    }
-    VECTOR_PUSH(&block->arena, &warp->copies, copy);
-    if (block->tally) {
-        tally_global(block->tally, sources, mask, size, sizes, false);
-        tally_shared(block->tally, targets, mask, size);
-    }
+    warp->copies.items = arena_grow(&block->arena, warp->copies.items, warp->copies.count, &warp->copies.capacity,
+                                    sizeof *warp->copies.items);
+    struct copy *copy = &warp->copies.items[warp->copies.count++];
+    uint32_t size = copy->size = (uint32_t)instruction->operands[2].value;
+    copy->mask = mask;
+    copy->sequence = ++warp->copy_sequence;
+    memcpy(copy->group, warp->copy_groups, sizeof copy->group);
+    access_shared_lanes(warp, &instruction->operands[0], SPACE_SHARED, mask, size, "cp.async write", copy->address);
+    uint8_t data[LANES][LINE_BYTES], *staging = block->staging;
+    read_sources(warp, instruction, mask, size, data);
+    if (block->check)
+        check_shared_stage_copies(warp, copy->address, mask, size, data[0]);
+    else
+        COPY_PIECES(size, mask, staging + copy->address[lane], data[lane]);
+    if (block->tally)
+        tally_shared(block->tally, copy->address, mask, size);
     return STEP_NEXT;
 }
 
 static void land(struct warp *warp, struct copy *copy, uint32_t mask, int agent, int32_t epoch) {
     struct block *block = warp->block;
-    for_lanes (lane, mask) {
-        copy_piece(block->shared + copy->address[lane], block->staging + copy->address[lane], copy->size);
-        if (block->check)
-            check_shared_land(block, copy->address[lane], copy->size, agent, lane, epoch);
-    }
+    uint8_t *shared = block->shared, *staging = block->staging;
+    COPY_PIECES(copy->size, mask, shared + copy->address[lane], staging + copy->address[lane]);
+    if (block->check)
+        check_shared_land_copies(block, copy->address, mask, copy->size, agent, epoch);
     copy->mask &= ~mask;
 }
 
@@ -89,7 +109,7 @@ void copy_async_land(struct warp *warp, uint32_t mask, uint32_t sequence, int ag
 static enum step commit(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
     (void)instruction;
     for (uint32_t lane = 0; lane < LANES; lane++)
-        warp->copy_groups[lane] += mask >> lane & 1;
+        warp->copy_groups[lane] += (mask & lane_bits[lane]) != 0;
     return STEP_NEXT;
 }
 
@@ -102,7 +122,7 @@ static enum step wait_for_groups(struct warp *warp, const struct instruction *in
         struct copy *copy = &warp->copies.items[i];
         uint32_t due = 0;
         for (uint32_t lane = 0; lane < LANES; lane++)
-            due |= (uint32_t)(warp->copy_groups[lane] - copy->group[lane] > allowed) << lane;
+            due |= warp->copy_groups[lane] - copy->group[lane] > allowed ? lane_bits[lane] : 0;
         land(warp, copy, due & copy->mask & mask, warp->index, warp->epoch);
     }
     drop_landed(warp);

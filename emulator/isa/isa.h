@@ -22,6 +22,11 @@ struct accelerated_rule {
 
 extern const struct accelerated_rule accelerated_rules[];
 
+// A register-tiled product is hundreds of fma.rn.f32 in a row, and dispatching each would cost as much as running it.
+bool vector_can_streak(const struct instruction *instruction);
+// Runs `first->streak` instructions in all lanes.
+void vector_run_streak(struct warp *warp, const struct instruction *first);
+
 // integer.c
 // Applies .and, .or or .xor; for any other mode, returns `a`.
 uint64_t integer_combine(enum mode mode, uint64_t a, uint64_t b);
@@ -50,7 +55,7 @@ uint32_t access_shared(struct warp *warp, uint32_t lane, enum space space, uint6
                        uint32_t alignment, const char *access);
 // Computes the address of every lane in shared memory, and checks those of `mask`.
 void access_shared_lanes(struct warp *warp, const struct operand *operand, enum space space, uint32_t mask,
-                         uint32_t size, const char *access, uint64_t addresses[LANES]);
+                         uint32_t size, const char *access, uint32_t addresses[restrict LANES]);
 
 // control.c
 warp_function control_switch;

@@ -23,7 +23,7 @@ static void transpose(halves core[CORE_ROWS]) {
 
 // Eight lanes give the row addresses of each matrix. Returns the mask of those that do.
 static uint32_t find_rows(struct warp *warp, const struct form *form, const struct operand *address, const char *access,
-                          uint64_t rows[LANES]) {
+                          uint32_t rows[LANES]) {
     uint32_t lanes = ALL_LANES >> (LANES - CORE_ROWS * form->vector);
     // Before sm_80, even the unused addresses must be valid.
     uint32_t checked = warp->block->settings->chip->sm < 80 ? ALL_LANES : lanes;
@@ -37,7 +37,7 @@ static enum step load_matrices(struct warp *warp, const struct instruction *inst
     if (!control_is_whole_warp(warp, mask))
         return STEP_CONVERGE;
     const struct form *form = instruction->form;
-    uint64_t rows[LANES];
+    uint32_t rows[LANES];
     uint32_t lanes = find_rows(warp, form, &instruction->operands[form->vector], "ldmatrix read", rows);
     if (warp->block->check)
         check_shared_reads(warp, rows, lanes, LINE_BYTES, true);
@@ -56,7 +56,7 @@ static enum step store_matrices(struct warp *warp, const struct instruction *ins
     if (!control_is_whole_warp(warp, mask))
         return STEP_CONVERGE;
     const struct form *form = instruction->form;
-    uint64_t rows[LANES];
+    uint32_t rows[LANES];
     find_rows(warp, form, &instruction->operands[0], "stmatrix write", rows);
     for (int matrix = 0; matrix < form->vector; matrix++) {
         halves core[CORE_ROWS];
@@ -64,7 +64,7 @@ static enum step store_matrices(struct warp *warp, const struct instruction *ins
         if (form->flags & FLAG_TRANSPOSE)
             transpose(core);
         for (int row = 0; row < CORE_ROWS; row++) {
-            uint32_t address = (uint32_t)rows[matrix * CORE_ROWS + row];
+            uint32_t address = rows[matrix * CORE_ROWS + row];
             if (warp->block->check)
                 check_shared_write(warp, WHOLE_WARP, address, LINE_BYTES, &core[row]);
             *(halves *)(warp->block->shared + address) = core[row];

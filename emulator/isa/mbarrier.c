@@ -197,8 +197,8 @@ static void land(struct block *block, const struct transfer *transfer) {
         // The swizzle keeps a line within its span, and a box is a whole number of spans.
         memcpy(block->shared + transfer->address, block->staging + transfer->address, transfer->bytes);
         if (block->check)
-            check_shared_land(block, transfer->address, transfer->bytes, agent_of(block, barrier), WHOLE_WARP,
-                              barrier->phases + 1);
+            check_shared_land_tma(block, transfer->address, transfer->bytes, agent_of(block, barrier),
+                                  barrier->phases + 1);
         barrier->bytes_pending -= (int32_t)transfer->bytes;
         advance_if_complete(block, barrier);
     }

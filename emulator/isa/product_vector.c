@@ -1,10 +1,12 @@
-// Tensor-core arithmetic on the host's vector units. It gives the same bits as product.c.
+// Tensor-core arithmetic on the host's vector units. It gives the same bits as product.c, but for those of a NaN.
 #include "emulator/isa/product.h"
 
 #ifdef __AVX2__
 #include <immintrin.h>
 
 #define EACH_ROW _Pragma("GCC unroll 8") for (int row = 0; row < CORE_ROWS; row++)
+
+#define EACH_PAIR _Pragma("GCC unroll 4") for (int pair = 0; pair < CORE_ROWS / 2; pair++)
 
 static inline __m256 widen_row(enum ptx_type type, const void *core, int row) {
     __m128i line = _mm_loadu_si128((const __m128i *)core + row);
@@ -61,12 +63,12 @@ static void widen_transposed(enum ptx_type type, const void *core, float *out, i
 // In a register, a vector holds the even or the odd columns of two rows; the sums are kept as whole rows.
 static void accumulate(const float *a, const float *b, int depth, const void *const *in, void *const *out) {
     __m256 even[4], odd[4];
-    for (int pair = 0; pair < 4; pair++) {
+    EACH_PAIR {
         even[pair] = in ? _mm256_loadu_ps((const float *)in[0] + 8 * pair) : _mm256_setzero_ps();
         odd[pair] = in ? _mm256_loadu_ps((const float *)in[1] + 8 * pair) : _mm256_setzero_ps();
     }
     __m256 sums[CORE_ROWS];
-    for (int pair = 0; pair < 4; pair++) {
+    EACH_PAIR {
         __m256 low = _mm256_unpacklo_ps(even[pair], odd[pair]), high = _mm256_unpackhi_ps(even[pair], odd[pair]);
         sums[2 * pair] = _mm256_permute2f128_ps(low, high, 0x20);
         sums[2 * pair + 1] = _mm256_permute2f128_ps(low, high, 0x31);
@@ -75,7 +77,7 @@ static void accumulate(const float *a, const float *b, int depth, const void *co
         __m256 columns = _mm256_load_ps(b + k * CORE_ROWS);
         EACH_ROW sums[row] = _mm256_fmadd_ps(_mm256_broadcast_ss(a + row * MAX_DEPTH + k), columns, sums[row]);
     }
-    for (int pair = 0; pair < 4; pair++) {
+    EACH_PAIR {
         __m256 low = _mm256_permute2f128_ps(sums[2 * pair], sums[2 * pair + 1], 0x20);
         __m256 high = _mm256_permute2f128_ps(sums[2 * pair], sums[2 * pair + 1], 0x31);
         _mm256_storeu_ps((float *)out[0] + 8 * pair, _mm256_shuffle_ps(low, high, 0x88));

@@ -83,6 +83,8 @@ static void round_to_tf32(uint8_t *data, const struct row *row) {
 static void stage_load(struct warp *warp, const struct transfer *transfer) {
     struct block *block = warp->block;
     uint8_t data[MAX_ROW_BYTES];
+    if (block->check)
+        check_shared_start_tma(warp, transfer->address, transfer->bytes);
     for (uint32_t offset = 0; offset < transfer->bytes;) {
         struct row row = find_row(transfer, offset);
         if (row.end - row.first != row.bytes)
@@ -90,12 +92,8 @@ static void stage_load(struct warp *warp, const struct transfer *transfer) {
         move_row(warp, transfer, &row, data);
         if (transfer->map.round_tf32)
             round_to_tf32(data, &row);
-        for (uint32_t at = 0; at < row.bytes; at += LINE_BYTES) {
-            uint32_t address = swizzle(row.address + at, transfer->map.swizzle_bytes);
-            if (block->check)
-                check_shared_issue(warp, WHOLE_WARP, address, LINE_BYTES, NULL);
-            memcpy(block->staging + address, data + at, LINE_BYTES);
-        }
+        for (uint32_t at = 0; at < row.bytes; at += LINE_BYTES)
+            memcpy(block->staging + swizzle(row.address + at, transfer->map.swizzle_bytes), data + at, LINE_BYTES);
         offset += row.bytes;
     }
 }
@@ -120,8 +118,8 @@ static void check_store(struct warp *warp, const struct transfer *transfer) {
     for (uint32_t offset = 0; offset < transfer->bytes;) {
         struct row row = find_row(transfer, offset);
         for (uint32_t at = row.first; at + LINE_BYTES <= row.end; at += LINE_BYTES)
-            check_shared_async_read(warp, swizzle(row.address + at, transfer->map.swizzle_bytes),
-                                    AGENT_BULK_STORES + warp->index, (int32_t)transfer->sequence);
+            check_shared_async_reads(warp, 1, &(uint32_t){swizzle(row.address + at, transfer->map.swizzle_bytes)}, 1,
+                                     AGENT_BULK_STORES + warp->index, (int32_t)transfer->sequence);
         offset += row.bytes;
     }
 }

@@ -16,11 +16,6 @@ typedef float __attribute__((may_alias)) lane_real;
 #define SIGN 0x80000000U
 #define EACH_LANE _Pragma("omp simd") for (int lane = 0; lane < LANES; lane++)
 
-static const uint32_t lane_bits[LANES] = {
-    1U << 0,  1U << 1,  1U << 2,  1U << 3,  1U << 4,  1U << 5,  1U << 6,  1U << 7,  1U << 8,  1U << 9,  1U << 10,
-    1U << 11, 1U << 12, 1U << 13, 1U << 14, 1U << 15, 1U << 16, 1U << 17, 1U << 18, 1U << 19, 1U << 20, 1U << 21,
-    1U << 22, 1U << 23, 1U << 24, 1U << 25, 1U << 26, 1U << 27, 1U << 28, 1U << 29, 1U << 30, 1U << 31};
-
 static inline float real(uint32_t bits) {
     float value = 0;
     memcpy(&value, &bits, sizeof value);
@@ -325,6 +320,24 @@ __attribute__((noinline)) static void merge_lane64(lane64 *row, const lane64 *va
 
 #define DEFINE(name, pattern, definition) definition
 VECTOR_INSTRUCTIONS(DEFINE)
+
+bool vector_can_streak(const struct instruction *instruction) {
+    return instruction->run == fused && !instruction->guarded && !instruction->watched;
+}
+
+void vector_run_streak(struct warp *warp, const struct instruction *first) {
+    uint8_t *file = warp->file;
+    for (const struct instruction *instruction = first, *end = first + first->streak; instruction < end;
+         instruction++) {
+        const struct operand *operands = instruction->operands;
+        const lane_real *a = (void *)(file + operands[1].offset), *b = (void *)(file + operands[2].offset);
+        const lane_real *c = (void *)(file + operands[3].offset);
+        lane32 *out = (void *)(file + operands[0].offset);
+        EACH_LANE {
+            out[lane] = result_of(fmaf(a[lane], b[lane], c[lane]));
+        }
+    }
+}
 
 // libdevice's exp rounds down. The call through a volatile pointer keeps the arithmetic between the changes of mode.
 static enum step fused_downward(struct warp *warp, const struct instruction *instruction, uint32_t mask) {

@@ -112,15 +112,16 @@ static void read_core(struct warp *readers, int count, const struct matrix *matr
                       uint8_t core[CORE_ROWS][LINE_BYTES]) {
     struct block *block = readers->block;
     uint32_t pitch = matrix->span ? matrix->span : LINE_BYTES;
+    uint32_t lines[CORE_ROWS];
     for (uint32_t row = 0; row < CORE_ROWS; row++) {
-        uint32_t line = swizzle(address + row * pitch, matrix->span);
+        uint32_t line = lines[row] = swizzle(address + row * pitch, matrix->span);
         if (line < block->shared_start || line + LINE_BYTES > block->shared_end)
             access_shared(readers, 0, SPACE_SHARED, line, LINE_BYTES, LINE_BYTES, "wgmma read");
-        for (int i = 0; block->check && i < count; i++)
-            check_shared_async_read(&readers[i], line, AGENT_WARPGROUPS + readers->index / GROUP_WARPS,
-                                    readers[i].wgmma_committed + 1);
         memcpy(core[row], block->shared + line, LINE_BYTES);
     }
+    if (block->check)
+        check_shared_async_reads(readers, count, lines, CORE_ROWS, AGENT_WARPGROUPS + readers->index / GROUP_WARPS,
+                                 readers->wgmma_committed + 1);
 }
 
 static void read_a(struct warp *warp, const struct operation *operation, int half, struct panel *panel) {

@@ -92,6 +92,7 @@ static enum fault run_workers(struct worker *workers, int count, struct stats *s
     for (int i = 0; i < count; i++) {
         if (!fault && workers[i].block.tally && !stats_add(stats, &workers[i].block, i == 0))
             fault = FAULT_OUT_OF_MEMORY;
+        check_global_finish_pages(&workers[i].block);
         block_release(&workers[i].block);
     }
     return fault;
@@ -112,6 +113,7 @@ enum fault launch_run(const struct launch *launch, const struct settings *settin
             workers[i].block.settings = settings;
             workers[i].block.memory = memory;
             workers[i].block.global_shadow = shadow;
+            workers[i].block.first_stamp = memory->next_stamp;
         }
         fault = run_workers(workers, count, stats, report);
     }

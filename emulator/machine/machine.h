@@ -20,6 +20,12 @@ enum {
 typedef uint32_t __attribute__((may_alias)) lane32;
 typedef uint64_t __attribute__((may_alias)) lane64;
 
+// Vector code tests a mask against these, since not every host can shift by lane.
+static const uint32_t lane_bits[LANES] = {
+    1U << 0,  1U << 1,  1U << 2,  1U << 3,  1U << 4,  1U << 5,  1U << 6,  1U << 7,  1U << 8,  1U << 9,  1U << 10,
+    1U << 11, 1U << 12, 1U << 13, 1U << 14, 1U << 15, 1U << 16, 1U << 17, 1U << 18, 1U << 19, 1U << 20, 1U << 21,
+    1U << 22, 1U << 23, 1U << 24, 1U << 25, 1U << 26, 1U << 27, 1U << 28, 1U << 29, 1U << 30, 1U << 31};
+
 // Lanes that are at the same instruction.
 struct path {
     uint32_t pc, mask;
@@ -29,7 +35,6 @@ struct path {
 
 // One cp.async instruction in flight.
 struct copy {
-    const struct instruction *instruction;
     uint32_t mask, size, sequence;
     uint32_t address[LANES], group[LANES];
 };
@@ -115,6 +120,11 @@ struct warpgroup {
     const struct instruction *instruction;
 };
 
+struct written_page {
+    struct allocation *allocation;
+    uint64_t index;
+};
+
 struct shared_shadow;
 struct global_shadow;
 struct tally;
@@ -152,6 +162,8 @@ struct block {
     struct global_shadow *global_shadow;
     VECTOR(uint32_t) unreleased; // stamps of stores that other blocks may not rely on yet
     uint64_t acquired_at;
+    uint32_t first_stamp; // of the launch
+    VECTOR(struct written_page) written_pages;
     struct tally *tally; // NULL unless counting
 
     struct arena arena;

@@ -19,8 +19,7 @@ bool memory_create(struct memory *memory, bool check) {
 static void release(struct allocation *allocation) {
     free(allocation->bytes);
     free(allocation->stamps);
-    free(allocation->filled);
-    free((void *)allocation->stamped);
+    free(allocation->pages);
     free(allocation);
 }
 
@@ -54,10 +53,9 @@ struct allocation *memory_allocate(struct memory *memory, uint64_t size) {
     allocation->bytes = malloc(size);
     if (memory->check) {
         allocation->stamps = calloc(size, sizeof *allocation->stamps);
-        allocation->filled = calloc(size / PAGE_BYTES + 1, 1);
-        allocation->stamped = calloc(size / PAGE_BYTES + 1, sizeof *allocation->stamped);
+        allocation->pages = calloc(size / PAGE_BYTES + 1, sizeof *allocation->pages);
     }
-    if (!allocation->bytes || (memory->check && !(allocation->stamps && allocation->filled && allocation->stamped))) {
+    if (!allocation->bytes || (memory->check && !(allocation->stamps && allocation->pages))) {
         release(allocation);
         return NULL;
     }
@@ -84,10 +82,9 @@ void memory_mark_written(struct allocation *allocation, uint64_t offset, uint64_
     for (uint64_t at = offset; allocation->stamps && at < offset + size; at = page_end(at, offset + size)) {
         uint64_t page = at / PAGE_BYTES, end = page_end(at, offset + size);
         if (at % PAGE_BYTES == 0 && end == page_end(at, allocation->size))
-            allocation->filled[page] = 1;
-        if (allocation->filled[page])
+            allocation->pages[page].filled = 1;
+        if (allocation->pages[page].filled)
             continue;
-        allocation->stamped[page] = 1;
         for (uint64_t i = at; i < end; i++)
             allocation->stamps[i] = STAMP_SETTLED;
     }
@@ -95,7 +92,7 @@ void memory_mark_written(struct allocation *allocation, uint64_t offset, uint64_
 
 uint64_t memory_written_prefix(const struct allocation *allocation, uint64_t offset, uint64_t size) {
     for (uint64_t at = offset; allocation->stamps && at < offset + size; at = page_end(at, offset + size)) {
-        if (allocation->filled[at / PAGE_BYTES])
+        if (allocation->pages[at / PAGE_BYTES].filled)
             continue;
         for (uint64_t i = at, end = page_end(at, offset + size); i < end; i++)
             if (allocation->stamps[i] == STAMP_UNWRITTEN)
@@ -104,11 +101,20 @@ uint64_t memory_written_prefix(const struct allocation *allocation, uint64_t off
     return size;
 }
 
+void memory_finish_page(struct allocation *allocation, uint64_t page) {
+    uint32_t unwritten = 0;
+    for (uint64_t i = page * PAGE_BYTES, end = page_end(i, allocation->size); i < end; i++)
+        unwritten |= allocation->stamps[i] == STAMP_UNWRITTEN;
+    allocation->pages[page].filled |= !unwritten;
+}
+
 void memory_settle(struct memory *memory) {
     for (uint32_t region = 0; region < memory->regions_used; region++) {
         const struct allocation *allocation = memory->regions[region];
         for (uint64_t at = 0; allocation && at < allocation->size; at += PAGE_BYTES) {
-            uint64_t end = allocation->stamped[at / PAGE_BYTES] ? page_end(at, allocation->size) : at;
+            uint64_t end = atomic_exchange(&allocation->pages[at / PAGE_BYTES].last_launch, 0)
+                               ? page_end(at, allocation->size)
+                               : at;
             for (uint64_t i = at; i < end; i++)
                 if (allocation->stamps[i] != STAMP_UNWRITTEN)
                     allocation->stamps[i] = STAMP_SETTLED;

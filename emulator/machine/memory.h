@@ -25,15 +25,19 @@ enum {
     STAMP_SETTLED = 1, // written before the running launch
 };
 
+// Most reads are of pages that were complete before the launch began, and need look no further than this.
+struct page {
+    atomic_uint last_launch; // the first stamp of the last launch that wrote here, or 0
+    bool filled;             // every byte has been written, whatever its stamp says
+};
+
 // Each allocation is alone in a region of the address space, so an overrun reaches no other.
 struct allocation {
     uint64_t base, size;
     uint8_t *bytes;
-    // Under the checks: who last wrote each byte. So that weights cost no stamps, a page that the host wrote whole is
-    // only marked in `filled`, and `stamped` says which pages have any stamp.
-    uint32_t *stamps;
-    uint8_t *filled;
-    atomic_uchar *stamped;
+    // Only under the checks.
+    uint32_t *stamps; // who last wrote each byte
+    struct page *pages;
 };
 
 struct memory {
@@ -65,6 +69,8 @@ static inline struct allocation *memory_find(const struct memory *memory, uint64
 void memory_mark_written(struct allocation *allocation, uint64_t offset, uint64_t size);
 // The length of the longest prefix of the range that has been written; all of it when the checks are off.
 uint64_t memory_written_prefix(const struct allocation *allocation, uint64_t offset, uint64_t size);
+// Marks a page as filled if kernels have by now written all of it.
+void memory_finish_page(struct allocation *allocation, uint64_t page);
 // Turns every stamp into STAMP_SETTLED, so that their numbers can be used again.
 void memory_settle(struct memory *memory);
 

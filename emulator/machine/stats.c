@@ -73,7 +73,7 @@ void tally_global(struct tally *tally, const uint64_t *addresses, uint32_t mask,
 
 // The hardware serves as many lanes at a time as could fill the banks, and repeats while two of them want different
 // words of one bank.
-void tally_shared(struct tally *tally, const uint64_t *addresses, uint32_t mask, uint32_t size) {
+void tally_shared(struct tally *tally, const uint32_t *addresses, uint32_t mask, uint32_t size) {
     uint32_t unit = size < BANK_BYTES ? BANK_BYTES : size, together = BANKS * BANK_BYTES / unit;
     for (uint32_t first = 0; first < LANES; first += together) {
         uint64_t units[LANES];

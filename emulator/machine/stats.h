@@ -43,7 +43,7 @@ void tally_prepare(struct block *block);
 // `sizes` is NULL when every lane moves `size` bytes.
 void tally_global(struct tally *tally, const uint64_t *addresses, uint32_t mask, uint32_t size, const uint32_t *sizes,
                   bool store);
-void tally_shared(struct tally *tally, const uint64_t *addresses, uint32_t mask, uint32_t size);
+void tally_shared(struct tally *tally, const uint32_t *addresses, uint32_t mask, uint32_t size);
 void tally_multiply(const struct warp *warp, uint64_t multiply_adds);
 void tally_form(struct block *block, const char *format, ...) PRINTF_LIKE(2, 3);
 

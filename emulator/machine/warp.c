@@ -57,6 +57,11 @@ static enum step run_straight(struct warp *warp, struct path *path, uint32_t mee
     const uint32_t active = path->mask;
     enum step step = STEP_NEXT;
     for (; instruction != end; instruction++) {
+        if (instruction->streak > 1 && active == ALL_LANES && !tally && instruction->streak <= end - instruction) {
+            vector_run_streak(warp, instruction);
+            instruction += instruction->streak - 1;
+            continue;
+        }
         uint32_t mask = active;
         if (instruction->guarded) {
             uint32_t guard = *(const lane32 *)(warp->file + instruction->guard);

@@ -28,6 +28,7 @@ struct instruction {
     uint32_t target;
     uint32_t line;
     uint8_t operand_count, output_count;
+    uint8_t streak; // how many plain f32 multiply-adds start here, which vector code can run in one go
     bool guarded : 1, guard_negated : 1;
     bool watched : 1; // touches a register that a wgmma may be using
 };

@@ -126,6 +126,11 @@ void parser_allocate_registers(struct parser *parser) {
     find_watched(&layout);
     for (int index = 0; index < builder->code.count; index++)
         place_operands(&layout, &builder->code.items[index], index);
+    for (int index = builder->code.count - 2; index >= 0 && parser->options->accelerate; index--) {
+        struct instruction *instruction = &builder->code.items[index];
+        if (vector_can_streak(instruction))
+            instruction->streak = (uint8_t)(instruction[1].streak % UINT8_MAX + 1);
+    }
     kernel->code.items =
         ARENA_COPY(&parser->program->arena, struct instruction, builder->code.items, builder->code.count);
     kernel->code.count = kernel->code.capacity = builder->code.count;
