@@ -41,8 +41,9 @@ void check_global_read_stamps(struct warp *warp, uint32_t lane, const struct all
 // `bytes` is the new value, which has not been stored yet.
 void check_global_write(struct warp *warp, uint32_t lane, struct allocation *allocation, uint64_t offset, uint32_t size,
                         const void *bytes);
-// The two halves of synchronising with other blocks through an atomic or a flag.
+// Blocks synchronise through an atomic or a flag: one releases, and another observes it and then acquires.
 void check_global_release(struct warp *warp);
+void check_global_observe(struct warp *warp);
 void check_global_acquire(struct warp *warp);
 
 // The range lies in one page.

@@ -167,6 +167,13 @@ void check_global_release(struct warp *warp) {
     block->unreleased.count = kept;
 }
 
+void check_global_observe(struct warp *warp) {
+    warp->observed_at = ++warp->block->global_shadow->time;
+    if (warp->current->form->flags & FLAG_ACQUIRE)
+        check_global_acquire(warp);
+}
+
 void check_global_acquire(struct warp *warp) {
-    warp->block->acquired_at = ++warp->block->global_shadow->time;
+    if (warp->observed_at > warp->block->acquired_at)
+        warp->block->acquired_at = warp->observed_at;
 }

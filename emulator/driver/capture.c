@@ -16,7 +16,7 @@ struct capture {
 
 static _Thread_local CUstreamCaptureMode thread_mode;
 
-#define for_streams(each) for (struct stream *each = &driver.context.default_stream; each; (each) = (each)->next)
+#define for_streams(each) for (struct stream * (each) = &driver.context.default_stream; each; (each) = (each)->next)
 
 CUresult capture_refuse(struct capture *capture) {
     capture->invalidated = true;

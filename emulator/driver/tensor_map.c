@@ -66,9 +66,8 @@ static CUresult check_options(const CUtensorMap *result, const struct request *r
         return driver_invalid("an array is NULL");
     if (request->address % LINE_BYTES)
         return driver_invalid("globalAddress must be aligned to 16 bytes");
-    if ((size_t)request->type >= COUNT_OF(element_types) || request->interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
-        request->swizzle > CU_TENSOR_MAP_SWIZZLE_128B)
-        return driver_fail(CUDA_ERROR_NOT_SUPPORTED, "the emulator has no packed types, interleaves or swizzle atoms");
+    if (request->interleave != CU_TENSOR_MAP_INTERLEAVE_NONE || request->swizzle > CU_TENSOR_MAP_SWIZZLE_128B)
+        return driver_fail(CUDA_ERROR_NOT_SUPPORTED, "the emulator has no interleaves or swizzle atoms");
     if (request->promotion > CU_TENSOR_MAP_L2_PROMOTION_L2_256B)
         return driver_invalid("l2Promotion is unknown");
     if (request->fill > (element_types[request->type].real ? CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA : 0))
@@ -77,6 +76,8 @@ static CUresult check_options(const CUtensorMap *result, const struct request *r
 }
 
 static CUresult encode(CUtensorMap *result, const struct request *request) {
+    if ((size_t)request->type >= COUNT_OF(element_types))
+        return driver_fail(CUDA_ERROR_NOT_SUPPORTED, "the emulator has no packed element types");
     CUresult status = check_options(result, request);
     if (status)
         return status;

@@ -8,9 +8,15 @@
 
 enum { MAX_ACCESS_BYTES = 32 };
 
-static const char *const space_names[] = {[SPACE_GENERIC] = "generic",     [SPACE_GLOBAL] = "global",
-                                          [SPACE_SHARED] = "shared",       [SPACE_LOCAL] = "local",
-                                          [SPACE_PARAMETER] = "parameter", [SPACE_CONSTANT] = "constant"};
+static const char *space_name(enum space space) {
+    switch (space) {
+    case SPACE_SHARED: return "shared";
+    case SPACE_LOCAL: return "local";
+    case SPACE_PARAMETER: return "parameter";
+    case SPACE_CONSTANT: return "constant";
+    default: return "global";
+    }
+}
 
 static enum space space_of_window(uint64_t address) {
     switch (address & WINDOW_MASK) {
@@ -58,7 +64,7 @@ static struct location locate_in_space(struct warp *warp, uint32_t lane, enum sp
     if (offset < start || offset > end || size > end - offset)
         warp_fault(warp, lane, FAULT_ADDRESS,
                    "out of bounds: %" PRIu64 "-byte %s at %s address 0x%" PRIx64 ", outside 0x%x to 0x%x", size, access,
-                   space_names[space], offset, start, end);
+                   space_name(space), offset, start, end);
     return (struct location){space, bytes + offset, NULL, offset};
 }
 
@@ -72,7 +78,7 @@ struct location access_locate(struct warp *warp, uint32_t lane, enum space space
     }
     if (address & (alignment - 1))
         warp_fault(warp, lane, FAULT_MISALIGNED, "misaligned: %s at %s address 0x%" PRIx64 " needs %u-byte alignment",
-                   access, space_names[space], address, alignment);
+                   access, space_name(space), address, alignment);
     if (space == SPACE_GLOBAL)
         return locate_global(warp, lane, address, size, access);
     return locate_in_space(warp, lane, space, address, size, access);
@@ -82,7 +88,7 @@ uint32_t access_shared(struct warp *warp, uint32_t lane, enum space space, uint6
                        uint32_t alignment, const char *access) {
     struct location location = access_locate(warp, lane, space, address, size, alignment, access);
     if (location.space != SPACE_SHARED)
-        warp_fault(warp, lane, FAULT_ADDRESS, "%s needs shared memory, not %s", access, space_names[location.space]);
+        warp_fault(warp, lane, FAULT_ADDRESS, "%s needs shared memory, not %s", access, space_name(location.space));
     return (uint32_t)location.offset;
 }
 
@@ -155,7 +161,7 @@ static void find_any_reach(struct warp *warp, const struct operand *operand, uin
     struct location location =
         access_locate(warp, first, warp->current->form->space, addresses[first], size, size, store ? "store" : "load");
     if (store && (location.space == SPACE_PARAMETER || location.space == SPACE_CONSTANT))
-        warp_fault(warp, first, FAULT_ADDRESS, "store to read-only %s memory", space_names[location.space]);
+        warp_fault(warp, first, FAULT_ADDRESS, "store to read-only %s memory", space_name(location.space));
     uint64_t start = 0, lowest = 0, end = 0;
     if (location.allocation) {
         lowest = start = location.offset > half_range ? location.offset - half_range : 0;
@@ -293,7 +299,7 @@ static enum step load(struct warp *warp, const struct instruction *instruction, 
                 gather(warp, &results[i], &reach, i * element);
         }
         if (warp->block->check && reach.allocation && instruction->form->flags & FLAG_STRONG)
-            check_global_acquire(warp);
+            check_global_observe(warp);
     }
     return STEP_NEXT;
 }

@@ -90,7 +90,7 @@ static enum step update(struct warp *warp, const struct instruction *instruction
         global_lanes |= location.allocation ? 1U << lane : 0;
     }
     if (between_blocks && instruction->output_count)
-        check_global_acquire(warp);
+        check_global_observe(warp);
     if (block->tally) {
         tally_global(block->tally, addresses, global_lanes, size, NULL, true);
         tally_shared(block->tally, offsets, mask & ~global_lanes, size);

@@ -1,4 +1,5 @@
 // Branches, named barriers, fences and the register budget.
+#include "emulator/check/check.h"
 #include "emulator/isa/isa.h"
 
 #include <string.h>
@@ -121,8 +122,13 @@ void control_retire_warp(struct warp *warp) {
 
 static enum step fence(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
     (void)mask;
-    if (!(instruction->form->flags & FLAG_BLOCK_SCOPE))
+    uint32_t flags = instruction->form->flags, only = flags & (FLAG_ACQUIRE | FLAG_RELEASE);
+    if (!warp->block->check || flags & FLAG_BLOCK_SCOPE)
+        return STEP_NEXT;
+    if (only != FLAG_ACQUIRE)
         clock_fence_device(warp);
+    if (only != FLAG_RELEASE)
+        check_global_acquire(warp);
     return STEP_NEXT;
 }
 
@@ -183,8 +189,7 @@ const struct rule control_rules[] = {
     {"bar|barrier [cta] red and|or [aligned] pred", "0 = u u p", CLASS_SYNC, .run = wait_at_barrier},
     {"bar|barrier [cta] red and|or [aligned] pred", "0 = u p", CLASS_SYNC, .run = wait_at_barrier},
     {"membar cta|gl|sys", "", CLASS_SYNC, .run = fence},
-    {"fence [sc|acq_rel|release] " SCOPES, "", CLASS_SYNC, .run = fence},
-    {"fence acquire " SCOPES, "", CLASS_SYNC, .run = carry_on},
+    {"fence [sc|acq_rel|acquire|release] " SCOPES, "", CLASS_SYNC, .run = fence},
     {"fence proxy async [global|" SHARED "]", "", CLASS_SYNC, .run = fence_proxy, .min_sm = 90},
     {"fence mbarrier_init release cluster", "", CLASS_SYNC, .run = carry_on, .min_sm = 90},
     // A launch starts only when the one before it has ended, so there is nothing to wait for.

@@ -49,11 +49,15 @@ static inline bool is_nan(uint32_t bits) {
     return (int32_t)(bits & ~SIGN) > 0x7f800000;
 }
 
+static inline bool either_is_nan(uint32_t a, uint32_t b) {
+    return is_nan((a & ~SIGN) > (b & ~SIGN) ? a : b);
+}
+
 static inline uint32_t extreme(uint32_t a, uint32_t b, bool least, bool keep_nan) {
     uint32_t chosen = (order(a) < order(b)) == least ? a : b;
     chosen = is_nan(a) ? b : chosen;
     chosen = is_nan(b) ? a : chosen;
-    return is_nan(chosen) | (keep_nan & (is_nan(a) | is_nan(b))) ? CANONICAL_NAN : chosen;
+    return (keep_nan ? either_is_nan(a, b) : is_nan(chosen)) ? CANONICAL_NAN : chosen;
 }
 
 static inline uint32_t to_bf16(uint32_t bits) {
@@ -307,8 +311,8 @@ __attribute__((noinline)) static void merge_lane64(lane64 *row, const lane64 *va
     COMPARE(X, not_greater, "setp leu f32", lane_real, !(a > b))                                                       \
     COMPARE(X, not_at_most, "setp gtu f32", lane_real, !(a <= b))                                                      \
     COMPARE(X, not_less, "setp geu f32", lane_real, !(a < b))                                                          \
-    COMPARE(X, unordered, "setp nan f32", lane32, is_nan(a) | is_nan(b))                                               \
-    COMPARE(X, ordered, "setp num f32", lane32, !(is_nan(a) | is_nan(b)))                                              \
+    COMPARE(X, unordered, "setp nan f32", lane32, either_is_nan(a, b))                                                 \
+    COMPARE(X, ordered, "setp num f32", lane32, !either_is_nan(a, b))                                                  \
     X(move_predicate, "mov pred", LOGIC(move_predicate, 1, a))                                                         \
     X(not_predicate, "not pred", LOGIC(not_predicate, 1, ~a))                                                          \
     X(and_predicate, "and pred", LOGIC(and_predicate, 2, (a & b)))                                                     \

@@ -109,6 +109,7 @@ static void start_warp(struct warp *warp) {
     warp->wgmma_committed = warp->wgmma_completed = 0;
     warp->epoch = 1;
     warp->stamp_epoch = 0;
+    warp->observed_at = 0;
     if (warp->block->check)
         memset(&warp->clock, 0, sizeof warp->clock);
     if (warp->register_uses)

@@ -8,7 +8,7 @@
 
 #define ALL_LANES UINT32_MAX
 #define for_lanes(lane, mask)                                                                                          \
-    for (uint32_t left_ = (mask), lane = 0; left_ && ((lane) = __builtin_ctz(left_), true); left_ &= left_ - 1)
+    for (uint32_t left_ = (mask), (lane) = 0; left_ && ((lane) = __builtin_ctz(left_), true); left_ &= left_ - 1)
 
 enum {
     NAMED_BARRIERS = 16,
@@ -110,6 +110,7 @@ struct warp {
     int32_t wgmma_committed, wgmma_completed;
     struct register_use *register_uses; // one for each row of the file
 
+    uint64_t observed_at; // when it last read a flag or a counter
     int32_t epoch, stamp_epoch;
     uint32_t stamp; // marks the global stores of `stamp_epoch`
     struct clock clock;

@@ -90,9 +90,9 @@ static const struct meaning {
     {"nc", .flags = FLAG_READ_ONLY},
     {"volatile", .flags = FLAG_STRONG},
     {"relaxed", .flags = FLAG_STRONG},
-    {"acquire", .flags = FLAG_STRONG},
+    {"acquire", .flags = FLAG_STRONG | FLAG_ACQUIRE},
     {"release", .flags = FLAG_STRONG | FLAG_RELEASE},
-    {"acq_rel", .flags = FLAG_STRONG | FLAG_RELEASE},
+    {"acq_rel", .flags = FLAG_STRONG | FLAG_ACQUIRE | FLAG_RELEASE},
     {"cta", .flags = FLAG_BLOCK_SCOPE},
     {"cluster", .flags = FLAG_BLOCK_SCOPE},
     {"noinc", .flags = FLAG_NO_INCREMENT},
@@ -160,7 +160,9 @@ static bool choice_matches(struct span choice, struct span word, int *number) {
         if (choice.text[i] == '#') {
             for (*number = 0; at < word.length && isdigit((unsigned char)word.text[at]) && *number < 1000; at++)
                 *number = 10 * *number + word.text[at] - '0';
-        } else if (at == word.length || choice.text[i] != word.text[at++]) {
+        } else if (at < word.length && choice.text[i] == word.text[at]) {
+            at++;
+        } else {
             return false;
         }
     }

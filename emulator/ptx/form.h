@@ -83,6 +83,7 @@ enum form_flag {
     FLAG_NO_INCREMENT = 1 << 16,
     FLAG_EXPECT = 1 << 17,
     FLAG_PARITY = 1 << 18,
+    FLAG_ACQUIRE = 1 << 19,
 };
 
 // The words that choose among an instruction's operations.

@@ -302,8 +302,10 @@ static void verify(struct parser *parser, const struct instruction *instruction)
     const struct form *form = instruction->form;
     if (form->rule->min_sm > program->sm)
         parser_fail(parser, "%s needs sm_%d", form->mnemonic, form->rule->min_sm);
-    if (form->rule->class == CLASS_WGMMA && !(program->sm == 90 && program->exact_sm))
+    if (!strncmp(form->mnemonic, "wgmma.", 6) && !(program->sm == 90 && program->exact_sm))
         parser_fail(parser, "%s needs sm_90a", form->mnemonic);
+    if (!strncmp(form->mnemonic, "setmaxnreg.", 11) && !program->exact_sm)
+        parser_fail(parser, "%s needs a target such as sm_90a", form->mnemonic);
     const char *problem = form->rule->verify ? form->rule->verify(instruction) : NULL;
     if (problem)
         parser_fail(parser, "%s: %s", form->mnemonic, problem);

@@ -47,16 +47,20 @@ def source(body, target="sm_90a", declarations="", tuning=""):
     return PROLOGUE.format(target=target, declarations=declarations, tuning=tuning) + statements + "\nret;\n}\n"
 
 
-def run(body, threads=64, blocks=1, shared=4096, data=None, declarations="", tuning="", **settings):
+def launch(driver, body, threads=64, blocks=1, shared=4096, data=None, declarations="", tuning=""):
     """Returns the buffer, which starts as `data`: by default 0, 1, 2 and so on, and unwritten if that is False."""
-    driver = emulator()
-    arch = settings.setdefault("arch", "sm_90a")
     data = np.arange(WORDS, dtype=np.uint32) if data is None else data
-    with driver.context(**settings):
-        function = driver.function(source(body, arch, declarations, tuning), "probe")
-        driver.cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
-        buffer = driver.allocate(4 * WORDS) if data is False else driver.upload(data)
-        tensor_map = driver.tensor_map(buffer, MAP) if arch == "sm_90a" else np.ctypeslib.as_ctypes(np.zeros(16))
-        driver.launch(function, [blocks], [threads], [buffer, tensor_map], shared)
-        driver.cuStreamSynchronize(None)
-        return None if data is False else driver.download(buffer, data.size, data.dtype).reshape(data.shape)
+    function = driver.function(source(body, declarations=declarations, tuning=tuning), "probe")
+    driver.cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
+    buffer = driver.allocate(4 * WORDS) if data is False else driver.upload(data)
+    driver.launch(function, [blocks], [threads], [buffer, driver.tensor_map(buffer, MAP)], shared)
+    driver.cuStreamSynchronize(None)
+    return None if data is False else driver.download(buffer, data.size, data.dtype).reshape(data.shape)
+
+
+def run(body, threads=64, blocks=1, **options):
+    """Like `launch`, in a context of its own, to which the options that are the emulator's settings apply."""
+    settings = {key: options.pop(key) for key in ("check", "seed", "vectors", "watchdog") if key in options}
+    driver = emulator()
+    with driver.context(arch="sm_90", **settings):
+        return launch(driver, body, threads, blocks, **options)

@@ -42,7 +42,8 @@ ORDERING = {
     "flipped_parity": Mutation(
         r"(mbarrier\.try_wait\.parity[^;]*,\s*)(%?\w+);", r"{ .reg .b32 flipped; xor.b32 flipped, \2, 1; \1flipped; }"
     ),
-    "no_device_fence": drop(r"membar\.gl|fence\.(?:sc|acq_rel)\.gpu"),
+    "no_release": Mutation(r"atom\.acq_rel", "atom.acquire"),
+    "no_acquire": Mutation(r"atom\.acq_rel", "atom.release"),
 }
 
 # These move the wrong data, which shows as a report or as a wrong answer.

@@ -17,7 +17,9 @@ OTHER_WARP = "xor.b32 %r1, %st, 128; "
 COPY = "cp.async.ca.shared.global [%st], [%gt], 4; cp.async.commit_group; "
 INIT = FIRST + "@%p1 mbarrier.init.shared.b64 [%s+2048], 1; bar.sync 0; "
 EXPECT = "@%p1 mbarrier.arrive.expect_tx.shared.b64 _, [%s+2048], 1024; "
-LOAD = "@%p1 cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%map, {0, 0}], [%s+2048]; "
+LOAD = (
+    "@%p1 cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%map, {0, 0}], [%s+2048]; "
+)
 STORE = "@%p1 cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%map, {0, 0}], [%s]; cp.async.bulk.commit_group; "
 STORE_WAIT = "cp.async.bulk.wait_group.read 0; "
 WAIT = "W: mbarrier.try_wait.parity.shared.b64 %p3, [%s+2048], 0; @!%p3 bra W; "
@@ -85,7 +87,12 @@ ALWAYS = {
         "setp.lt.u32 %p1, %t, <<8||32>>; @%p1 ret; /*!*/movmatrix.sync.aligned.m8n8.trans.b16 %r1, %t;",
     ),
     "two_barriers": (HANG, "deadlock", "shr.u32 %r1, %t, <<5||6>>; /*!*/bar.sync %r1, 64;"),
-    "barrier_counts": (INSTRUCTION, "thread count", FIRST_WARP + "selp.u32 %r1, <<64||96>>, 96, %p2; /*!*/bar.sync 1, %r1;", {"threads": 96}),
+    "barrier_counts": (
+        INSTRUCTION,
+        "thread count",
+        FIRST_WARP + "selp.u32 %r1, <<64||96>>, 96, %p2; /*!*/bar.sync 1, %r1;",
+        {"threads": 96},
+    ),
     "spin_on_memory": (
         HANG,
         "deadlock",
@@ -105,9 +112,17 @@ ALWAYS = {
         "no initialised",
         INIT + "@%p1 st.shared.u32 [%s+<<2048||2056>>], 0; /*!*/@%p1 mbarrier.arrive.shared.b64 _, [%s+2048];",
     ),
-    "box_misaligned": (MISALIGNED, "128-byte", INIT + EXPECT + "/*!*/" + LOAD.replace("[%s]", "[%s+<<16||128>>]") + WAIT),
+    "box_misaligned": (
+        MISALIGNED,
+        "128-byte",
+        INIT + EXPECT + "/*!*/" + LOAD.replace("[%s]", "[%s+<<16||128>>]") + WAIT,
+    ),
     "box_start_misaligned": (INSTRUCTION, "16 bytes", INIT + EXPECT + "/*!*/" + LOAD.replace("{0", "{<<1||4>>") + WAIT),
-    "not_a_map": (INSTRUCTION, "not a tensor map", INIT + EXPECT + "/*!*/" + LOAD.replace("%map", "<<%g||%map>>") + WAIT),
+    "not_a_map": (
+        INSTRUCTION,
+        "not a tensor map",
+        INIT + EXPECT + "/*!*/" + LOAD.replace("%map", "<<%g||%map>>") + WAIT,
+    ),
     "negative_store": (
         INSTRUCTION,
         "negative",
@@ -120,7 +135,12 @@ ALWAYS = {
         "/*!*/@!%p1 setmaxnreg.inc.sync.aligned.u32 <<240||232>>; /*!*/bar.sync 0;",
         {"threads": 384, "tuning": ".maxnreg 168"},
     ),
-    "no_wgmma_fence": (INSTRUCTION, "wgmma.fence", OPERANDS + f"<<||{FENCE}>>/*!*/" + WGMMA + COMMIT + DRAIN, WARPGROUP),
+    "no_wgmma_fence": (
+        INSTRUCTION,
+        "wgmma.fence",
+        OPERANDS + f"<<||{FENCE}>>/*!*/" + WGMMA + COMMIT + DRAIN,
+        WARPGROUP,
+    ),
     "accumulator_early": (
         FAILED,
         "before a wait for its wgmma",
@@ -137,17 +157,27 @@ ALWAYS = {
     "wgmma_register_reused": (
         FAILED,
         "may still be reading",
-        OPERANDS + FENCE + WGMMA.replace("%d1, %d1, 0, 1, 1, 0", "{%r2, %r2, %r2, %r2}, %d1, 0, 1, 1") + COMMIT
-        + f"<<||{DRAIN}>>/*!*/add.u32 %r2, %r2, 1; " + DRAIN,
+        OPERANDS
+        + FENCE
+        + WGMMA.replace("%d1, %d1, 0, 1, 1, 0", "{%r2, %r2, %r2, %r2}, %d1, 0, 1, 1")
+        + COMMIT
+        + f"<<||{DRAIN}>>/*!*/add.u32 %r2, %r2, 1; "
+        + DRAIN,
         WARPGROUP,
     ),
 }
 
 CHECKED = {
-    "read_after_write": ("race", FILL + OTHER_WARP + "<<||bar.sync 0; >>/*!*/ld.shared.u32 %r2, [%r1];", {"or": "uninitialised"}),
+    "read_after_write": (
+        "race",
+        FILL + OTHER_WARP + "<<||bar.sync 0; >>/*!*/ld.shared.u32 %r2, [%r1];",
+        {"or": "uninitialised"},
+    ),
     "write_after_read": (
         "race",
-        FILL + OTHER_WARP + "bar.sync 0; /*!*/ld.shared.u32 %r2, [%r1]; <<||bar.sync 0; >>/*!*/st.shared.u32 [%st], 99;",
+        FILL
+        + OTHER_WARP
+        + "bar.sync 0; /*!*/ld.shared.u32 %r2, [%r1]; <<||bar.sync 0; >>/*!*/st.shared.u32 [%st], 99;",
     ),
     "write_after_write": ("race", "shr.u32 %r1, %t, <<5||6>>; /*!*/st.shared.u32 [%s], %r1;"),
     "lanes_write_one_word": ("race", "/*!*/st.shared.u32 [<<%s||%st>>], %t;", {"threads": 32}),
@@ -167,12 +197,16 @@ CHECKED = {
     ),
     "wrong_named_barrier": (
         "race",
-        FILL + OTHER_WARP + "bar.sync 0; /*!*/st.shared.u32 [%st], 99; shr.u32 %r3, %t, 5; bar.sync <<%r3, 32||1, 64>>; "
+        FILL
+        + OTHER_WARP
+        + "bar.sync 0; /*!*/st.shared.u32 [%st], 99; shr.u32 %r3, %t, 5; bar.sync <<%r3, 32||1, 64>>; "
         "/*!*/ld.shared.u32 %r2, [%r1];",
     ),
     "arrive_does_not_wait": (
         "race",
-        FIRST_WARP + FILL + "bar.sync 0; /*!*/@%p2 st.shared.u32 [%st], 99; <<@%p2 bar.sync 1, 64; @!%p2 bar.arrive 1, 64||"
+        FIRST_WARP
+        + FILL
+        + "bar.sync 0; /*!*/@%p2 st.shared.u32 [%st], 99; <<@%p2 bar.sync 1, 64; @!%p2 bar.arrive 1, 64||"
         "@%p2 bar.arrive 1, 64; @!%p2 bar.sync 1, 64>>; /*!*/@!%p2 ld.shared.u32 %r2, [%st+-128];",
     ),
     "read_during_atomics": (
@@ -180,13 +214,21 @@ CHECKED = {
         FILL + "bar.sync 0; /*!*/atom.shared.add.u32 %r1, [%s], 1; <<||bar.sync 0; >>/*!*/ld.shared.u32 %r2, [%s];",
     ),
     "shared_unwritten": ("uninitialised", FILL + "bar.sync 0; /*!*/ld.shared.u32 %r1, [%st+<<4||0>>];"),
-    "global_unwritten": ("uninitialised", "st.global.u16 [%gt], 1; /*!*/ld.global.<<u32||u16>> %r1, [%gt];", {"data": False}),
-    "counter_unwritten": ("uninitialised", "<<||st.global.u32 [%gt], 0; >>/*!*/red.global.add.u32 [%gt], 1;", {"data": False}),
+    "global_unwritten": (
+        "uninitialised",
+        "st.global.u16 [%gt], 1; /*!*/ld.global.<<u32||u16>> %r1, [%gt];",
+        {"data": False},
+    ),
+    "counter_unwritten": (
+        "uninitialised",
+        "<<||st.global.u32 [%gt], 0; >>/*!*/red.global.add.u32 [%gt], 1;",
+        {"data": False},
+    ),
     "blocks_write_one_word": ("conflicts", "/*!*/st.global.u32 [%gt], <<%b||5>>;", {"blocks": 4, "threads": 32}),
     "block_reads_another": (
         "race",
-        "mad.wide.u32 %d1, %b, 256, %gt; /*!*/ld.global.u32 %r1, [<<%gt||%d1>>]; /*!*/ld.global.u32 %r1, [<<%gt+256||%d1>>]; "
-        "st.global.u32 [%d1], 9;",
+        "mad.wide.u32 %d1, %b, 256, %gt; /*!*/ld.global.u32 %r1, [<<%gt||%d1>>]; "
+        "/*!*/ld.global.u32 %r1, [<<%gt+256||%d1>>]; st.global.u32 [%d1], 9;",
         {"blocks": 2},
     ),
     "warp_reads_another": (
@@ -195,7 +237,16 @@ CHECKED = {
     ),
     "stale_cache": ("non-coherent", "st.global.u32 [%gt], 9; /*!*/ld.global<<.nc||>>.u32 %r1, [%gt];"),
     "last_block_without_fence": ("race", SPLIT.format(before="bar.sync 0; ", fence="<<||membar.gl; >>"), {"blocks": 4}),
-    "last_block_without_barrier": ("race", SPLIT.format(before="membar.gl; <<||bar.sync 0; >>", fence=""), {"blocks": 4}),
+    "last_block_without_barrier": (
+        "race",
+        SPLIT.format(before="membar.gl; <<||bar.sync 0; >>", fence=""),
+        {"blocks": 4},
+    ),
+    "last_block_without_acquire": (
+        "race",
+        SPLIT.format(before="membar.gl; bar.sync 0; ", fence="").replace("acq_rel.gpu", "acq_rel.<<cta||gpu>>"),
+        {"blocks": 4},
+    ),
     "copy_before_wait": ("before a wait", COPY + "cp.async.wait_group <<1||0>>; /*!*/ld.shared.u32 %r1, [%st];"),
     "copy_of_another_warp": (
         "race",
@@ -213,7 +264,13 @@ CHECKED = {
     ),
     "box_awaited_by_another_warp": (
         "before a wait for the TMA",
-        INIT + EXPECT + LOAD + FIRST_WARP + "@!%p2 bra S; " + WAIT + "S: <<||bar.sync 0; >>/*!*/ld.shared.u32 %r1, [%st];",
+        INIT
+        + EXPECT
+        + LOAD
+        + FIRST_WARP
+        + "@!%p2 bra S; "
+        + WAIT
+        + "S: <<||bar.sync 0; >>/*!*/ld.shared.u32 %r1, [%st];",
         {"or": "uninitialised"},
     ),
     "mbarrier_before_init": (
@@ -233,7 +290,13 @@ CHECKED = {
     ),
     "proxy_fence_too_early": (
         "missing proxy fence",
-        f"<<fence.proxy.async; ||>>{FILL_BOX}bar.sync 0; <<||fence.proxy.async; >>" + DESCRIBE + FENCE + "/*!*/" + WGMMA + COMMIT + DRAIN,
+        f"<<fence.proxy.async; ||>>{FILL_BOX}bar.sync 0; <<||fence.proxy.async; >>"
+        + DESCRIBE
+        + FENCE
+        + "/*!*/"
+        + WGMMA
+        + COMMIT
+        + DRAIN,
         WARPGROUP,
     ),
     "wgmma_still_reading": (

@@ -1,0 +1,59 @@
+"""The compiler emits a layout-sensitive form only if a calibration kernel has it too.
+
+Otherwise the compiler and the emulator could misread the hardware in the same way, and every test would pass.
+"""
+
+import json
+from functools import cache, partial
+
+import numpy as np
+import pytest
+
+from tests.calibration.cases import case_names, cases_folder
+from tests.calibration.driver import emulator
+from tests.calibration.runner import run_case
+from tests.cases.model import write
+from tests.cases.zoo.cache import NAMES, Export
+from tests.golden.test_convolution import CONVOLUTIONS, maker
+from tests.golden.test_gemm import OPERAND_ORDERS, PRODUCTS, product
+from tests.harness.golden import ARCHITECTURES, DATA_SET
+from tests.harness.tensors import tensor_files
+
+CASES = {name: partial(product, **shape) for name, shape in (PRODUCTS | OPERAND_ORDERS).items() if "50257" not in name}
+CASES |= {f"convolution_{name}": maker(*shape) for name, shape in CONVOLUTIONS.items()}
+PRECISIONS = ["tf32", "f16", "bf16"]
+
+
+@cache
+def calibrated_forms():
+    kernels = [kernel for name in case_names() for kernel in run_case(emulator(), cases_folder() / name, stats=1)]
+    return {form for kernel in kernels for form in kernel["forms"]}
+
+
+def forms_of(stair, folder, scratch, arch, *options):
+    artifact, stats = scratch / "model.stair", scratch / "stats.json"
+    stair("compile", folder / "model.onnx", "--arch", arch, *options, "--set", "codegen.cubin=0", "-o", artifact)
+    stair("run", artifact, *tensor_files(folder / DATA_SET, "input"), "--device", "emu", "--stats", stats)
+    return {form for kernel in json.loads(stats.read_text())["kernels"] for form in kernel["forms"]}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_contractions(stair, tmp_path, name):
+    for dtype, arch, options in (
+        (np.float32, "sm_80", ["--precision", "tf32"]),
+        (np.float16, "sm_80", []),
+        (np.float16, "sm_90", []),
+        (np.float32, "sm_90", ["--precision", "bf16", "--set", "contract.loop=wgmma"]),
+    ):
+        folder = write(CASES[name](dtype=dtype), tmp_path / np.dtype(dtype).name)
+        forms = forms_of(stair, folder, tmp_path, arch, *options)
+        assert forms <= calibrated_forms()
+    assert any(form.startswith("wgmma") for form in forms)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("name", NAMES)
+def test_networks(stair, tmp_path, name, arch):
+    for precision in PRECISIONS:
+        assert forms_of(stair, Export(name).folder(), tmp_path, arch, "--precision", precision) <= calibrated_forms()

@@ -1,0 +1,55 @@
+"""The emulator fails every calibration kernel that has been broken on purpose."""
+
+import pytest
+
+from tests.calibration.cases import case_names, cases_folder
+from tests.calibration.driver import DriverError, emulator
+from tests.calibration.runner import WrongAnswerError, run_case
+from tests.emulator.mutations import DATA, ORDERING
+
+# Its guard only keeps several warps from storing the same values.
+HARMLESS = {("sm90_tma_window_load_1d", "unguarded_store")}
+SOURCES = {name: (cases_folder() / name / "kernel.ptx").read_text() for name in case_names()}
+MUTANTS = [
+    (name, kind)
+    for name, ptx in SOURCES.items()
+    for kind, mutation in (ORDERING | DATA).items()
+    if mutation.sites(ptx) and (name, kind) not in HARMLESS
+]
+
+
+def outcome(name, ptx, **settings):
+    try:
+        run_case(emulator(), cases_folder() / name, ptx, **settings)
+    except WrongAnswerError:
+        return "wrong"
+    except DriverError as error:
+        if ", thread (" not in error.report:
+            raise
+        return "reported"
+    return "right"
+
+
+@pytest.mark.parametrize(("name", "kind"), MUTANTS)
+def test_mutant_fails(name, kind):
+    result = outcome(name, (ORDERING | DATA)[kind].everywhere(SOURCES[name]), check=1)
+    assert result == "reported" or (result == "wrong" and kind in DATA)
+
+
+def test_every_mutation_applies_somewhere():
+    """Only Stair's own kernels hand data from block to block."""
+    assert {kind for _, kind in MUTANTS} == {*ORDERING, *DATA} - {"no_release", "no_acquire"}
+
+
+QUICK = ["sm80_softmax_f32", "sm80_matmul_f16_rr_64x64x64", "sm90_matmul_specialised_f16_rc_64x128x64"]
+
+
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.full) for name in SOURCES]
+)
+def test_one_checked_run_finds_what_any_order_shows(name):
+    """Triton synchronises more than it must, so a single change is harmful only if some order gives a wrong answer."""
+    for mutation in ORDERING.values():
+        for ptx in mutation.one_at_a_time(SOURCES[name]):
+            if outcome(name, ptx, check=1) != "reported":
+                assert {outcome(name, ptx, seed=seed) for seed in range(8)} == {"right"}
