@@ -1,7 +1,7 @@
 """Grows a graph one node at a time, computing each value as it goes, so that shapes and ranges are always known."""
 
 from collections.abc import Sequence
-from math import prod
+from math import log, prod
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from tests.cases.model import op
 from tests.harness.tensors import Array
-from tests.random.graph import SETTING, InvalidGraphError, is_float, require_moderate, run_node
+from tests.random.graph import EXTREME, SETTING, InvalidGraphError, is_float, require_moderate, resized, run_node
 
 Choice = TypeVar("Choice")
 
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 8, 12, 16, 17, 24, 32, 33, 64, 65, 130, 197]
 MAX_ELEMENTS = 30_000
+OTHER_SIZE_STEP = 6
 # These only move or pick elements, so their results are exact if their operands are.
 SELECTING = {
     *("Abs", "Cast", "Clip", "Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Max"),
@@ -41,6 +42,11 @@ class Builder:
         self.exact: set[str] = set()
         # The floating-point values that later steps may build on.
         self.pool: list[str] = []
+        # Values that are outputs even if later steps read them.
+        self.wanted: list[str] = []
+        # The size that stands for a ranged dimension, if any. Each node must work at another size of it too.
+        self.marker = -1
+        self.at_other_size: dict[str, Array] = {}
 
     def chance(self, probability: float) -> bool:
         return bool(self.rng.random() < probability)
@@ -55,10 +61,10 @@ class Builder:
     def size(self, limit: int = MAX_ELEMENTS) -> int:
         return self.pick([size for size in SIZES if size <= max(limit, 1)])
 
-    def random_shape(self, rank: int) -> list[int]:
+    def random_shape(self, rank: int, most: int = 6000) -> list[int]:
         shape: list[int] = []
         for _ in range(rank):
-            shape.append(self.size(6000 // prod(shape)))
+            shape.append(self.size(most // prod(shape)))
         return [int(size) for size in self.rng.permutation(shape)]
 
     def shape(self, name: str) -> list[int]:
@@ -69,9 +75,17 @@ class Builder:
         rank = self.values[name].ndim
         return self.pick(range(-rank, rank))
 
+    def largest_at(self, size: int) -> float:
+        """Roughly the elements of the largest value, when the ranged dimension has this size."""
+        power = log(size / self.marker, 1 + OTHER_SIZE_STEP / self.marker)
+        sizes = [(self.values[name].size, other.size) for name, other in self.at_other_size.items()]
+        return float(max(here * (there / here) ** power for here, there in sizes if here))
+
     def leaf(self, value: Array, constant: bool, prefix: str = "") -> str:
         require(value.size <= 4 * MAX_ELEMENTS)
+        constant &= self.marker not in value.shape or prefix == SETTING
         name = f"{prefix or ('w' if constant else 'x')}{len(self.values)}"
+        self.at_other_size[name] = value if constant else resized(value, self.marker, self.marker + OTHER_SIZE_STEP)
         (self.constants if constant else self.inputs)[name] = self.values[name] = value
         self.exact.add(name)
         return name
@@ -82,9 +96,9 @@ class Builder:
         eighths = self.rng.integers(int(8 * low), 16, shape, endpoint=True)
         return self.leaf(np.asarray(eighths * scale / 8, np.float32), self.chance(constant))
 
-    def weights(self, shape: Sequence[int], fan_in: int) -> str:
+    def weights(self, shape: Sequence[int], fan_in: int, constant: float = 0.7) -> str:
         """Scaled by a power of two, so that sums of products stay near unit size."""
-        return self.tensor(shape, 0.7, scale=2.0 ** -(fan_in.bit_length() // 2))
+        return self.tensor(shape, constant, scale=2.0 ** -(fan_in.bit_length() // 2))
 
     def indices(self, shape: Sequence[int], size: int | list[int], dtype: type = np.int64) -> str:
         require(np.all(size))
@@ -107,11 +121,16 @@ class Builder:
         sizes = [self.size(5) if size == 1 else size if self.chance(0.7) else 1 for size in shape]
         return self.tensor(sizes[self.pick([0, self.integer(0, len(shape))]) :])
 
-    def add_many(self, kind: str, operands: Sequence[str], count: int, **attributes: Any) -> list[str]:
-        node = op(kind, operands, *(f"v{len(self.values) + i}" for i in range(count)), **attributes)
+    def add_many(
+        self, kind: str, operands: Sequence[str], count: int, extreme: bool = False, **attributes: Any
+    ) -> list[str]:
+        prefix = EXTREME if extreme else "v"
+        node = op(kind, operands, *(f"{prefix}{len(self.values) + i}" for i in range(count)), **attributes)
         results = run_node(node, self.values)
         require_moderate(results)
         require(all(value.size <= MAX_ELEMENTS and value.ndim <= 6 for value in results.values()))
+        if self.marker > 0:
+            self.at_other_size |= run_node(node, self.at_other_size)
         self.nodes.append(node)
         self.values |= results
         selects = kind in SELECTING and all(name in self.exact for name in operands if name)

@@ -3,32 +3,82 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from tests.random import blocks  # noqa: F401 (it adds to STEPS)
 from tests.random.builder import Builder
-from tests.random.graph import MODES, Graph, InvalidGraphError
+from tests.random.graph import EXTREME, MODES, Dimension, Graph, InvalidGraphError, is_float
 from tests.random.steps import STEPS, TAKES_EMPTY
 
 CONTRACTIONS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+# No step picks these sizes, so an axis that has one comes from the ranged dimension.
+MARKERS = [11, 23, 41, 73]
+# The workspace is planned for the top of the range, and the emulator poisons all of it.
+MAX_RESERVED = 500_000
 
 
-def generate(seed: int, max_steps: int = 7) -> Graph:
-    b = Builder(seed)
+def first_input(b: Builder) -> str:
     shape = b.random_shape(b.pick([0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 4, 4, 4, 5]))
     if shape and b.chance(0.04):
         shape[b.integer(0, len(shape) - 1)] = 0
-    b.pool.append(b.tensor(shape, constant=0))
+    elif shape and b.chance(0.2):
+        shape = b.random_shape(len(shape), 1000)
+        shape[b.integer(0, len(shape) - 1)] = b.marker = b.pick(MARKERS)
+    return b.tensor(shape, constant=0)
+
+
+def operand(b: Builder) -> str:
+    """Mostly the latest step's result; sometimes an earlier one, or a value from the middle of a step."""
+    if b.nodes and b.chance(0.1):
+        name = b.pick(b.nodes[-12:]).output[0]
+        if is_float(b.values[name]) and not name.startswith(EXTREME):
+            return name
+    return b.pool[-1] if b.chance(0.8) else b.pick(b.pool)
+
+
+def forced_choices(b: Builder) -> list[str]:
+    """Small graphs meet most schedules only when the cost model is overruled, or told of a small GPU."""
+    choices = [
+        (0.3, f"candidate={b.integer(1, 24)}"),
+        (0.25, f"sm_count={b.pick([1, 2, 8])}"),
+        (0.1, f"contract.loop={b.pick(['fma', 'mma', 'wgmma'])}"),
+        (0.1, f"contract.splits={b.pick([2, 4])}"),
+    ]
+    return [setting for probability, setting in choices if b.chance(probability)]
+
+
+def with_dimension(b: Builder, graph: Graph) -> Graph:
+    """The size of the run is the marker, or a smaller one if the graph allows it."""
+    # ONNX Runtime does not check that a window still fits, and is unreliable on empty tensors.
+    has_windows = any(attribute.name == "kernel_shape" for node in graph.nodes for attribute in node.attribute)
+    high = b.pick([high for high in (b.marker, 128, 300, 5000) if b.largest_at(high) <= MAX_RESERVED])
+    for size in b.pick([1, 2, 8, b.marker, b.marker]), b.marker:
+        low = b.pick([1, size])
+        ranged = replace(graph, dimension=Dimension(b.marker, size, low, high + (low == high), b.integer(low, high)))
+        with suppress(InvalidGraphError):
+            if size == b.marker or (not has_windows and all(value.size for value in ranged.evaluate().values())):
+                break
+    return ranged.pruned()
+
+
+def generate(seed: int, max_steps: int = 6) -> Graph:
+    b = Builder(seed)
+    b.pool.append(first_input(b))
     remaining = b.integer(2, max_steps)
     while remaining:
-        x, step = b.pool[-1] if b.chance(0.75) else b.pick(b.pool), b.pick(STEPS)
+        x, step = operand(b), b.pick(STEPS)
         # The nodes of an abandoned step stay behind, unused, until the graph is pruned.
         with suppress(InvalidGraphError):
             if b.values[x].size or step in TAKES_EMPTY:
                 b.pool.append(step(b, x))
                 remaining -= 1
 
-    graph = Graph(b.nodes, b.inputs, b.constants, b.pool[1:], "f32", b.pick(["sm_80", "sm_90"])).pruned()
+    arch = b.pick(["sm_75", "sm_80", "sm_80", "sm_90", "sm_90"])
+    graph = Graph(b.nodes, b.inputs, b.constants, b.pool[1:], "f32", arch).pruned()
     used = {name for node in graph.nodes for name in node.input}
-    produced = [name for node in graph.nodes for name in node.output]
-    outputs = [name for name in produced if (name in b.pool and name not in used) or b.chance(0.07)]
+    produced = [name for node in graph.nodes for name in node.output if not name.startswith(EXTREME)]
+    often = b.pick([0, 0.07, 0.2])
+    outputs = [n for n in produced if (n in b.pool and n not in used) or n in b.wanted or b.chance(often)]
     contracts = any(node.op_type in CONTRACTIONS for node in graph.nodes)
     mode = b.pick(["f32", *MODES] if contracts else ["f32"] * 4 + ["native_f16", "native_bf16", "f16"])
-    return replace(graph, outputs=[outputs[i] for i in b.rng.permutation(len(outputs))], mode=mode)
+    outputs = [outputs[i] for i in b.rng.permutation(len(outputs))]
+    graph = replace(graph, outputs=outputs, mode=mode, settings=forced_choices(b))
+    return with_dimension(b, graph) if b.marker > 0 else graph

@@ -17,6 +17,8 @@ from tests.harness.tensors import Array
 OPSET, IR_VERSION = 23, 11
 # Constants named so are exponents, bounds and the like, which no precision may perturb.
 SETTING = "setting"
+# Values named so are masked scores and the like, which may be huge or not a number. They are never outputs.
+EXTREME = "extreme"
 TRIALS, MARGIN = 4, 8
 
 
@@ -39,6 +41,28 @@ MODES = {
 }
 
 
+@dataclass(frozen=True)
+class Dimension:
+    """A ranged dimension: every axis of an input that has the size `marker`. The graph runs with `size` for it."""
+
+    marker: int
+    size: int
+    low: int
+    high: int
+    typical: int
+
+    @property
+    def flag(self) -> str:
+        return f"n={self.low}..{self.high}:{self.typical}"
+
+
+def resized(value: Array, old: int, new: int) -> Array:
+    """Crops, or repeats, every axis of one size."""
+    for axis in np.flatnonzero(np.equal(value.shape, old)):
+        value = np.take(value, np.arange(new), axis, mode="wrap")
+    return value
+
+
 class InvalidGraphError(Exception):
     """ONNX Runtime refuses a node, or its result is too large to compare in 16 bits."""
 
@@ -47,7 +71,7 @@ def is_float(value: Array) -> bool:
     return bool(value.dtype == np.float32)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=2048)
 def load_node(node: bytes, types: tuple[tuple[str, int], ...]) -> Callable[[Mapping[str, Array]], list[Array]]:
     proto = onnx.NodeProto.FromString(node)
     model = to_model(Case([proto], {}, [], opset=OPSET, ir_version=IR_VERSION))
@@ -57,10 +81,14 @@ def load_node(node: bytes, types: tuple[tuple[str, int], ...]) -> Callable[[Mapp
 
 
 def run_node(node: onnx.NodeProto, values: Mapping[str, Array]) -> dict[str, Array]:
-    operands = {name: values[name] for name in node.input if name}
+    # With names by position, equal nodes of different graphs share a session.
+    operands = {f"in{i}": values[name] for i, name in enumerate(node.input) if name}
+    inputs = [name and f"in{i}" for i, name in enumerate(node.input)]
+    outputs = [f"out{i}" for i in range(len(node.output))]
+    plain = onnx.NodeProto(op_type=node.op_type, input=inputs, output=outputs, attribute=node.attribute)
     types = tuple((name, helper.np_dtype_to_tensor_dtype(value.dtype)) for name, value in operands.items())
     try:
-        results = load_node(node.SerializeToString(), types)(operands)
+        results = load_node(plain.SerializeToString(), types)(operands)
     except SkipTest:
         raise
     except Exception as error:  # ONNX Runtime's exceptions share no base class
@@ -69,7 +97,8 @@ def run_node(node: onnx.NodeProto, values: Mapping[str, Array]) -> dict[str, Arr
 
 
 def require_moderate(results: Mapping[str, Array]) -> None:
-    if not all(np.all(np.abs(value) <= 1000) for value in results.values() if is_float(value)):
+    checked = [value for name, value in results.items() if is_float(value) and not name.startswith(EXTREME)]
+    if not all(np.abs(value).max(initial=0) <= 1000 for value in checked):
         raise InvalidGraphError("a value is too large, or not a number")
 
 
@@ -83,6 +112,8 @@ class Graph:
     outputs: Sequence[str]
     mode: str
     arch: str
+    settings: Sequence[str] = ()  # for --set
+    dimension: Dimension | None = None
 
     def pruned(self) -> "Graph":
         """Without whatever no output depends on."""
@@ -92,7 +123,9 @@ class Graph:
                 live.update(node.input)
                 nodes.append(node)
         inputs, constants = ({n: v for n, v in d.items() if n in live} for d in (self.inputs, self.constants))
-        return replace(self, nodes=nodes[::-1], inputs=inputs, constants=constants)
+        ranged = self.dimension and any(self.dimension.marker in value.shape for value in inputs.values())
+        dimension = self.dimension if ranged else None
+        return replace(self, nodes=nodes[::-1], inputs=inputs, constants=constants, dimension=dimension)
 
     def narrow(self, value: Array) -> Array:
         return value.astype(MODES[self.mode].dtype) if is_float(value) else value
@@ -100,13 +133,15 @@ class Graph:
     def evaluate(self) -> dict[str, Array]:
         """Every value, in f32."""
         values = {n: self.narrow(v).astype(v.dtype) for n, v in {**self.inputs, **self.constants}.items()}
+        if self.dimension:
+            values |= {n: resized(values[n], self.dimension.marker, self.dimension.size) for n in self.inputs}
         for node in self.nodes:
             results = run_node(node, values)
             require_moderate(results)
             values |= results
         return values
 
-    def tolerances(self, values: Mapping[str, Array]) -> list[float]:
+    def tolerances(self, values: Mapping[str, Array], trials: int = TRIALS) -> list[float]:
         """The absolute error allowed in each output.
 
         A fixed bound would be blind on most graphs and raise false alarms on ill-conditioned ones. So the graph is run
@@ -118,13 +153,13 @@ class Graph:
             if not is_float(value) or name.startswith(SETTING):
                 return value
             # The absolute part stands for approximations of tanh and erf, and for subnormal halves.
-            noise = (error * np.abs(value) + 2**-22) * rng.uniform(-1, 1, value.shape)
-            return np.asarray(value + noise, np.float32)
+            noise = 2 * rng.random(value.shape, np.float32) - 1
+            return np.asarray(value + (error * np.abs(np.where(np.isfinite(value), value, 0)) + 2**-22) * noise)
 
         moved = dict.fromkeys(self.outputs, 0.0)
-        for _ in range(TRIALS):
+        for trial in range(1 + trials):
             disturbed = dict(values)
-            for node in self.nodes:
+            for node in self.nodes if trial else []:
                 if is_float(values[node.output[0]]):  # the generator takes decisions only on exact values
                     disturbed |= run_node(node, {n: disturb(n, disturbed[n]) for n in node.input if n})
             for name in filter(lambda n: is_float(values[n]), self.outputs):
@@ -141,12 +176,22 @@ class Graph:
         outputs = [(name, self.narrow(values[name])) for name in self.outputs]
         return Case(nodes, inputs, outputs, constants, OPSET, IR_VERSION)
 
+    def to_model(self, case: Case) -> onnx.ModelProto:
+        model = to_model(case)
+        if self.dimension:
+            for declared, value in zip(model.graph.input, self.inputs.values(), strict=True):
+                for axis in np.flatnonzero(np.equal(value.shape, self.dimension.marker)):
+                    declared.type.tensor_type.shape.dim[axis].dim_param = "n"
+            for axis in (axis for output in model.graph.output for axis in output.type.tensor_type.shape.dim):
+                axis.Clear()
+        return model
+
     def __str__(self) -> str:
         def leaf(kind: str, name: str, value: Array) -> str:
             content = f" = {value.tolist()}" if name.startswith(SETTING) else ""
             return f"{kind} {name}: {value.dtype}{list(value.shape)}{content}"
 
-        lines = [f"{self.mode} on {self.arch}"]
+        lines = [" ".join([f"{self.mode} on {self.arch}", *self.settings, str(self.dimension or "")]).strip()]
         lines += [leaf("input", *item) for item in self.inputs.items()]
         lines += [leaf("constant", *item) for item in self.constants.items()]
         for node in self.nodes:

@@ -7,21 +7,21 @@ from dataclasses import replace
 import numpy as np
 
 from tests.harness.tensors import Array
-from tests.random.graph import SETTING, Graph, InvalidGraphError
+from tests.random.graph import EXTREME, SETTING, Graph, InvalidGraphError
 
 
 def fewer_outputs(graph: Graph) -> Iterator[Graph]:
     for name in (name for node in graph.nodes for name in node.output):
-        if list(graph.outputs) != [name]:
+        if list(graph.outputs) != [name] and not name.startswith(EXTREME):
             yield replace(graph, outputs=[name])
-    if len(graph.outputs) > 2:
+    if len(graph.outputs) > 1:
         for name in graph.outputs:
             yield replace(graph, outputs=[other for other in graph.outputs if other != name])
 
 
 def fewer_nodes(graph: Graph) -> Iterator[Graph]:
     """A node gives way to its results: as inputs, or as constants if they may be setting a shape."""
-    values = graph.evaluate()
+    values = replace(graph, dimension=None).evaluate()
     for node in reversed(graph.nodes):
         if not set(node.output) & set(graph.outputs):
             results = {name: values[name] for name in node.output}
@@ -48,11 +48,15 @@ def smaller_tensors(graph: Graph) -> Iterator[Graph]:
     sizes = {size for name, value in leaves.items() if not name.startswith(SETTING) for size in value.shape}
     # ONNX Runtime does not check that a window still fits.
     if not any(attribute.name == "kernel_shape" for node in graph.nodes for attribute in node.attribute):
-        for old in sorted(sizes - {0, 1}, reverse=True):
+        for old in sorted(sizes - {0, 1, graph.dimension and graph.dimension.marker}, reverse=True):
             yield from (cropped(graph, old, new) for new in sorted({1, (old + 1) // 2}))
 
 
 def simpler_graphs(graph: Graph) -> Iterator[Graph]:
+    if graph.dimension:
+        yield replace(graph, dimension=None)
+    for setting in graph.settings:
+        yield replace(graph, settings=[other for other in graph.settings if other != setting])
     yield from fewer_outputs(graph)
     yield from fewer_nodes(graph)
     if graph.mode != "f32":
@@ -65,6 +69,7 @@ def shrink(graph: Graph, still_fails: Callable[[Graph], bool]) -> Graph:
         for candidate in map(Graph.pruned, simpler_graphs(graph)):
             with suppress(InvalidGraphError):
                 candidate.evaluate()
+                replace(candidate, dimension=None).evaluate()
                 if still_fails(candidate):
                     graph = candidate
                     break

@@ -261,19 +261,6 @@ def gemm(b: Builder, x: str) -> str:
     return b.add("Gemm", *operands, transA=turn_a, transB=turn_b, **scales)
 
 
-@step(2)
-def attention(b: Builder, x: str) -> str:
-    require(len(b.shape(x)) >= 2)
-    *batch, queries, width = b.shape(x)
-    keys, order = b.size(65), [*range(len(batch)), len(batch) + 1, len(batch)]
-    scores = b.add("MatMul", x, b.add("Transpose", b.tensor([*batch, keys, width], 0.1), perm=order))
-    scores = b.add("Mul", scores, b.setting(2.0 ** -(width.bit_length() // 2), np.float32))
-    if b.chance(0.5):
-        visible = b.leaf(np.tri(queries, keys, b.integer(0, 2), bool), b.chance(0.5))
-        scores = b.add("Where", visible, scores, b.setting(-512, np.float32))
-    return b.add("MatMul", b.add("Softmax", scores), b.tensor([*batch, keys, b.size(65)], 0.1))
-
-
 def image(b: Builder, x: str) -> str:
     shape = b.shape(x)
     if len(shape) == 4 or (len(shape) in (3, 5) and b.chance(0.5)):

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import onnx
 import pytest
 
 from tests.harness.command import ROOT
-from tests.random.check import find_failure
+from tests.harness.golden import VERIFY_EACH_PASS
+from tests.random.check import find_failure, run_command
 from tests.random.generate import generate
 
 QUICK, FULL = 120, 2000
@@ -18,8 +20,8 @@ QUICK, FULL = 120, 2000
 )
 def test_graph(stair, seed):
     graph = generate(seed)
-    failure = find_failure(stair, graph)
-    assert not failure, f"{failure}\n{graph}\nShrink it with: python -m tests.random --first {seed} --count 1"
+    failure = find_failure(partial(run_command, stair), graph, options=VERIFY_EACH_PASS)
+    assert not failure, f"{failure}\n{graph}\nShrink it with: python -m tests.random --seed {seed}"
 
 
 def test_the_tool_shrinks_and_writes_a_failure(tmp_path):
