@@ -102,6 +102,16 @@ static bool proves(const struct index *a, int depth) {
     return (least && proves(least, depth - 1)) || proves_by_unfolding(a, depth - 1);
 }
 
+// How many times `a` holds the first term of a guard; at least 1.
+static int64_t multiple_within(const struct index *a, const struct index *guard) {
+    for (int i = 0; guard->term_count && i < a->term_count; i++) {
+        int64_t whole = a->terms[i].coefficient, part = guard->terms[0].coefficient;
+        if (a->terms[i].product == guard->terms[0].product && whole != INT64_MIN && whole / part > 1)
+            return whole / part;
+    }
+    return 1;
+}
+
 bool index_proves(const struct index *a, const struct index_list *guards) {
     enum { DEPTH = 3, LARGEST = 200 };
     struct index_pool *pool = a->pool;
@@ -112,7 +122,7 @@ bool index_proves(const struct index *a, const struct index_list *guards) {
         return a->low >= 0;
     bool proved = proves(a, DEPTH);
     for (int i = 0; guards && !proved && i < guards->count; i++)
-        proved = proves(index_add_plain(a, guards->items[i], -1), DEPTH);
+        proved = proves(index_add_plain(a, guards->items[i], -multiple_within(a, guards->items[i])), DEPTH);
     // An overflow inside an attempt spoils only the attempt.
     proved &= !pool->overflowed;
     if (pool->overflowed)

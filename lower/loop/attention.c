@@ -1,6 +1,7 @@
 // The attention schedule.
 #include "lower/loop/attention.h"
 
+#include "lower/loop/epilogue.h"
 #include "lower/loop/partials.h"
 #include "lower/loop/softmax.h"
 
@@ -17,17 +18,12 @@ struct attention_schedule {
     // This block's tile of queries, and its run of key tiles, of which the first `clear_steps` need no masking.
     const struct index *query_tile, *first_step, *steps, *clear_steps;
     struct ir_node *queries; // Shared.
-    struct ir_node *nested;  // The value of the dot or attend being evaluated.
+    struct ir_node *scores;  // Of the current step.
 };
 
-static struct ir_node *nested_value(struct tiler *tiler, const struct ir_node *node) {
+static struct ir_node *scores_value(struct tiler *tiler, const struct ir_node *node) {
     (void)node;
-    return ((struct attention_schedule *)tiler->schedule)->nested;
-}
-
-static struct ir_node *widen_store(struct tiler *tiler, const struct ir_node *store, struct ir_node *value) {
-    struct attention_schedule *self = tiler->schedule;
-    return feed_widen_store(&self->feed, store, value, self->problem.width);
+    return ((struct attention_schedule *)tiler->schedule)->scores;
 }
 
 static void move_to(struct attention_schedule *self, const struct ir_type *like, struct axis_group columns,
@@ -76,13 +72,9 @@ static struct ir_node *multiply(struct attention_schedule *self, struct ir_node 
         return feed_await(feed, feed_multiply_async(feed, a, b, total, lane == LANE_V), 0);
     struct point slice = {{self->config->queries, feed_slice_depth(feed)}};
     for (int column = 0; column < ir_tile_shape(a->type).at[COLUMN]; column += slice.at[COLUMN]) {
-        struct ir_node *left =
-            a->type->kind == IR_SHARED
-                ? feed_read(feed, a, column, ROW, total)
-                : ir_emit(builder, (struct ir_node){OP_SLICE,
-                                                    .type = ir_tile_type(builder->context, IR_TILE, a->type->dtype,
-                                                                         slice, a->type->layout),
-                                                    IR_OPERANDS(a), .read = {0, column}});
+        struct ir_node *left = a->type->kind == IR_SHARED
+                                   ? feed_read(feed, a, column, ROW, total)
+                                   : tiler_slice(self->tiler, a, point_on(COLUMN, column), slice);
         struct ir_node *right = feed_read(feed, b, column, COLUMN, total);
         total = feed_multiply(
             feed, left, feed->lanes[lane].operand->rounds ? ir_unary(builder, OP_ROUND_TF32, right) : right, total);
@@ -111,7 +103,7 @@ static void take_keys(struct attention_schedule *self, const struct index *step,
     feed_wait(&self->feed, step, ahead ? ahead - 1 : 0, tiles);
     if (ahead)
         fetch(self, index_add_by(step, ahead));
-    self->nested = multiply(self, self->queries, LANE_K, tiles[LANE_K], ir_real(tiler->builder, self->scores_type, 0));
+    self->scores = multiply(self, self->queries, LANE_K, tiles[LANE_K], ir_real(tiler->builder, self->scores_type, 0));
 
     const struct index *tile = index_add(self->first_step, step);
     const struct index_list *in_range = tiler_bind(tiler, self->problem.keys, tile, COLUMN, self->config->keys);
@@ -136,21 +128,22 @@ static void take_run(struct attention_schedule *self, const struct index *first,
 }
 
 static void epilogue(struct attention_schedule *self, struct ir_node **state) {
-    self->nested = softmax_finish(self->tiler, state, self->problem.attend->attend.zero_nan);
-    move_to(self, self->total_type, self->problem.width, NULL);
-    tiler_evaluate(self->tiler, self->tiler->parallel->body);
+    const struct attention *problem = &self->problem;
+    struct ir_node *total = softmax_finish(self->tiler, state, problem->attend->attend.zero_nan);
+    epilogue_evaluate(self->tiler, (struct epilogue){1,
+                                                     &problem->attend,
+                                                     &total,
+                                                     {problem->queries, problem->width},
+                                                     {self->query_tile, index_constant(self->steps->pool, 0)}});
 }
 
 static void consume(struct attention_schedule *self, const struct index *item, const struct index *tile_count) {
     struct tiler *tiler = self->tiler;
-    struct layout rows = layout_without_axis(self->scores_type->layout, COLUMN);
-    const struct ir_type *row =
-        ir_tile_type(tiler->builder->context, IR_TILE, DTYPE_F32, (struct point){{self->config->queries, 1}}, &rows);
     struct ir_node *state[SOFTMAX_PARTS], *other[SOFTMAX_PARTS];
     if (!self->feed.tma && self->config->stages > 1)
         fetch_first(self, index_constant(item->pool, self->config->stages - 1));
     share_queries(self);
-    softmax_begin(tiler->builder, row, self->total_type, state);
+    softmax_begin(tiler->builder, self->total_type, state);
     take_run(self, index_constant(item->pool, 0), self->clear_steps, true, state);
     take_run(self, self->clear_steps, index_sub(self->steps, self->clear_steps), false, state);
     if (self->config->splits == 1) {
@@ -158,7 +151,7 @@ static void consume(struct attention_schedule *self, const struct index *item, c
         return;
     }
     struct partials partials = partials_open(tiler, item, tile_count, self->config->splits, SOFTMAX_PARTS, state);
-    softmax_begin(tiler->builder, row, self->total_type, state);
+    softmax_begin(tiler->builder, self->total_type, state);
     struct tile_loop loop =
         tiler_open_loop(tiler, index_constant(item->pool, self->config->splits), SOFTMAX_PARTS, state);
     for (int i = 0; i < SOFTMAX_PARTS; i++)
@@ -209,8 +202,7 @@ static void set_up(struct attention_schedule *self) {
     tiler->kernel->schedule = ir_string(context, description);
     tiler->kernel->threads = config->warps * WARP_LANES;
     tiler->schedule = self;
-    tiler->nested = nested_value;
-    tiler->arrange = widen_store;
+    tiler->nested = scores_value;
 }
 
 bool schedule_attention(struct tiler *tiler) {

@@ -1,6 +1,7 @@
 // Picks attention's main loop, tiles, stages and splits, by a rough count of cycles.
 #include "lower/loop/attention.h"
 #include "lower/loop/choice.h"
+#include "lower/loop/epilogue.h"
 
 #include <math.h>
 
@@ -9,12 +10,12 @@ static const struct candidate {
     int queries, keys, warps;
     double efficiency;
 } candidates[] = {
-    {MAIN_LOOP_FMA, 64, 32, 4, 0.6},     {MAIN_LOOP_FMA, 32, 32, 4, 0.4},     {MAIN_LOOP_FMA, 16, 32, 4, 0.25},
-    {MAIN_LOOP_MMA, 128, 64, 4, 0.7},    {MAIN_LOOP_MMA, 64, 64, 4, 0.6},     {MAIN_LOOP_MMA, 64, 32, 4, 0.5},
-    {MAIN_LOOP_MMA, 128, 64, 8, 0.65},   {MAIN_LOOP_MMA, 32, 64, 2, 0.24},    {MAIN_LOOP_MMA, 32, 32, 2, 0.21},
-    {MAIN_LOOP_MMA, 16, 32, 1, 0.09},    {MAIN_LOOP_MMA, 16, 16, 1, 0.07},    {MAIN_LOOP_WGMMA, 128, 128, 8, 0.65},
-    {MAIN_LOOP_WGMMA, 128, 64, 8, 0.55}, {MAIN_LOOP_WGMMA, 64, 128, 4, 0.45}, {MAIN_LOOP_WGMMA, 64, 64, 4, 0.4},
-    {MAIN_LOOP_WGMMA, 64, 32, 4, 0.3},
+    {MAIN_LOOP_FMA, 64, 32, 4, 0.6},      {MAIN_LOOP_FMA, 32, 32, 4, 0.4},     {MAIN_LOOP_FMA, 16, 32, 4, 0.25},
+    {MAIN_LOOP_MMA, 128, 64, 4, 0.7},     {MAIN_LOOP_MMA, 64, 64, 4, 0.6},     {MAIN_LOOP_MMA, 64, 32, 4, 0.5},
+    {MAIN_LOOP_MMA, 128, 64, 8, 0.65},    {MAIN_LOOP_MMA, 128, 32, 8, 0.55},   {MAIN_LOOP_MMA, 32, 64, 2, 0.24},
+    {MAIN_LOOP_MMA, 32, 32, 2, 0.21},     {MAIN_LOOP_MMA, 16, 32, 1, 0.09},    {MAIN_LOOP_MMA, 16, 16, 1, 0.07},
+    {MAIN_LOOP_WGMMA, 128, 128, 8, 0.65}, {MAIN_LOOP_WGMMA, 128, 64, 8, 0.55}, {MAIN_LOOP_WGMMA, 64, 128, 4, 0.45},
+    {MAIN_LOOP_WGMMA, 64, 64, 4, 0.4},    {MAIN_LOOP_WGMMA, 64, 32, 4, 0.3},
 };
 
 enum { STEP_LATENCY = 400, SPLIT_LATENCY = 2500, SPARE_BYTES = 1024, MOST_REGISTERS = 200, MOST_COPIES = 16 };
@@ -32,7 +33,9 @@ static int stages_that_fit(const struct tiler *tiler, const struct attention *pr
     // The queries, the weights unless they stay in registers, and the epilogue's scratch.
     int fixed = config->queries *
                 (config->depth * size + (config->loop == MAIN_LOOP_FMA || size == 4 ? config->keys * size : 0));
-    fixed += SPARE_BYTES + (config->loop == MAIN_LOOP_FMA ? 0 : config->tma ? config->queries * 128 : 0);
+    fixed += SPARE_BYTES + (config->loop == MAIN_LOOP_FMA ? 0
+                            : config->tma                 ? config->queries * EPILOGUE_BYTES_PER_ROW
+                                                          : 0);
     return (tiler->target.shared_bytes - 2 * SPARE_BYTES - fixed) /
            (config->keys * (config->depth + config->width) * size + SPARE_BYTES);
 }
@@ -64,8 +67,9 @@ static double estimate_cycles(const struct tiler *tiler, const struct attention 
     // Blocks of fewer than four warps leave room for one another.
     double waves = ceil(blocks * fmin(config->warps, 4) / 4 / tiler->sm_count);
     double steps = ceil((double)index_typical(steps_of(problem, config)) / config->splits);
-    double cycles =
-        steps * fmax(waves * step + STEP_LATENCY / 4.0, (double)STEP_LATENCY * (config->stages > 1 ? 1 : 3));
+    // With one stage, nothing hides a load.
+    step += config->stages > 1 ? 0 : 2 * STEP_LATENCY;
+    double cycles = steps * fmax(waves * step + STEP_LATENCY / 4.0, STEP_LATENCY);
     return config->splits == 1 ? cycles : cycles + SPLIT_LATENCY + (waves + config->splits) * STEP_LATENCY / 2;
 }
 
@@ -91,7 +95,9 @@ const struct attention_config *attention_choose(const struct tiler *tiler, const
                                           candidate->warps};
         config.tma = loop == MAIN_LOOP_WGMMA && problem->k.is_plain && problem->v.is_plain;
         config.budgets = config.tma && config.warps > 4;
-        int wanted = tiler->options->contract.stages ? tiler->options->contract.stages : 3,
+        int wanted = tiler->options->contract.stages ? tiler->options->contract.stages
+                     : loop == MAIN_LOOP_FMA         ? 2
+                                                     : 4,
             most = stages_that_fit(tiler, problem, &config);
         config.stages = most < wanted ? most : wanted;
         if (candidate->loop != loop || config.stages < 1 || !fits_registers(problem, &config))

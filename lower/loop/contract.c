@@ -1,5 +1,6 @@
 // The frame of the contract schedule: which block takes which tile, split K and the epilogue.
 #include "lower/loop/contract.h"
+#include "lower/loop/epilogue.h"
 #include "lower/loop/partials.h"
 
 // An item of work is an output tile and one split of its K, with the split changing fastest.
@@ -15,8 +16,9 @@ static struct work count_work(const struct contract_schedule *self) {
         work.tile_count = index_mul(work.tile_count, work.tiles[side]);
     }
     work.blocks = work.count = index_mul_by(work.tile_count, self->config.splits);
-    if (self->config.tma && work.count->high > self->tiler->sm_count)
-        work.blocks = index_min(work.count, index_constant(work.count->pool, self->tiler->sm_count));
+    int64_t at_once = (int64_t)self->tiler->sm_count * self->config.resident;
+    if (self->config.tma && work.count->high > at_once)
+        work.blocks = index_min(work.count, index_constant(work.count->pool, at_once));
     return work;
 }
 
@@ -43,19 +45,13 @@ static struct contract_job find_job(struct contract_schedule *self, const struct
     return job;
 }
 
-static struct ir_node *finished_product(struct tiler *tiler, const struct ir_node *dot) {
-    const struct contract_schedule *self = tiler->schedule;
-    return self->totals[dot != self->problem.dots[0]];
-}
-
-static struct ir_node *widen_store(struct tiler *tiler, const struct ir_node *store, struct ir_node *value) {
-    struct contract_schedule *self = tiler->schedule;
-    return feed_widen_store(&self->feed, store, value, self->problem.free[COLUMN]);
-}
-
 static void epilogue(struct contract_schedule *self, const struct contract_job *job) {
-    tiler_move(self->tiler, self->totals[0]->type, self->problem.free, job->tile);
-    tiler_evaluate(self->tiler, self->tiler->parallel->body);
+    const struct contraction *problem = &self->problem;
+    epilogue_evaluate(self->tiler, (struct epilogue){problem->dot_count,
+                                                     problem->dots,
+                                                     self->totals,
+                                                     {problem->free[ROW], problem->free[COLUMN]},
+                                                     {job->tile[ROW], job->tile[COLUMN]}});
 }
 
 static void consume(struct contract_schedule *self, const struct work *work, const struct index *item,
@@ -102,8 +98,8 @@ static void for_each_item(struct contract_schedule *self, const struct work *wor
 static void set_up(struct contract_schedule *self) {
     struct tiler *tiler = self->tiler;
     const struct contract_config *config = &self->config;
-    struct point part = {
-        {config->tile.at[ROW] / config->warps.at[ROW], config->tile.at[COLUMN] / config->warps.at[COLUMN]}};
+    // Warps take turns down the rows, which keeps the fragment, and so the epilogue's scratch memory, small.
+    struct point part = {{16, config->tile.at[COLUMN] / config->warps.at[COLUMN]}};
     self->feed = (struct feed){tiler,
                                config->loop,
                                config->tma,
@@ -116,9 +112,6 @@ static void set_up(struct contract_schedule *self) {
     tiler->kernel->schedule = ir_string(tiler->builder->context, contract_describe(tiler->builder->arena, config));
     tiler->kernel->threads = self->feed.warps * WARP_LANES;
     tiler->site = (struct site){config->tile, feed_accumulator(config->loop, part, config->warps)};
-    tiler->schedule = self;
-    tiler->nested = finished_product;
-    tiler->arrange = widen_store;
 }
 
 // With TMA the grid is persistent, and the producer runs on into the next tile during this one's epilogue.
@@ -134,6 +127,7 @@ bool schedule_contract(struct tiler *tiler) {
     feed_declare(&self.feed);
     if (self.config.tma) {
         feed_begin_producer(&self.feed, self.config.budgets);
+        tiler->kernel->resident_blocks = self.config.resident;
         for_each_item(&self, &work, produce);
         feed_begin_consumers(&self.feed, self.config.budgets);
     }
@@ -141,6 +135,6 @@ bool schedule_contract(struct tiler *tiler) {
     if (self.config.tma)
         feed_end_roles(&self.feed, self.config.budgets);
     tiler_close_grid(tiler, grid);
-    tiler->schedule = NULL;
+
     return true;
 }

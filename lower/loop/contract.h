@@ -21,6 +21,7 @@ struct contract_config {
     struct point tile, warps;
     int depth; // Of one step.
     int stages, splits;
+    int resident; // Persistent blocks on each SM.
     bool tma;
     bool budgets; // The accumulators need more registers than a block's even share.
 };

@@ -1,6 +1,7 @@
 // Picks a contraction's main loop, tile, stages and splits, by a rough count of cycles.
 #include "lower/loop/choice.h"
 #include "lower/loop/contract.h"
+#include "lower/loop/epilogue.h"
 
 #include <math.h>
 
@@ -14,7 +15,7 @@ static const struct candidate candidates[] = {
     {MAIN_LOOP_FMA, {{128, 128}}, {{4, 2}}, 0.9},    {MAIN_LOOP_FMA, {{128, 64}}, {{4, 2}}, 0.8},
     {MAIN_LOOP_FMA, {{64, 64}}, {{4, 2}}, 0.65},     {MAIN_LOOP_FMA, {{32, 64}}, {{4, 2}}, 0.5},
     {MAIN_LOOP_FMA, {{16, 64}}, {{4, 2}}, 0.3},      {MAIN_LOOP_MMA, {{128, 256}}, {{2, 4}}, 0.9},
-    {MAIN_LOOP_MMA, {{128, 128}}, {{2, 2}}, 0.9},    {MAIN_LOOP_MMA, {{128, 128}}, {{2, 4}}, 0.8},
+    {MAIN_LOOP_MMA, {{128, 128}}, {{2, 2}}, 0.85},   {MAIN_LOOP_MMA, {{128, 128}}, {{2, 4}}, 0.8},
     {MAIN_LOOP_MMA, {{128, 64}}, {{2, 2}}, 0.75},    {MAIN_LOOP_MMA, {{64, 128}}, {{2, 2}}, 0.75},
     {MAIN_LOOP_MMA, {{64, 64}}, {{2, 2}}, 0.6},      {MAIN_LOOP_MMA, {{64, 32}}, {{2, 2}}, 0.45},
     {MAIN_LOOP_MMA, {{32, 64}}, {{2, 2}}, 0.45},     {MAIN_LOOP_MMA, {{32, 32}}, {{2, 2}}, 0.3},
@@ -28,6 +29,7 @@ enum {
     MEMORY_LATENCY = 800,
     SPLIT_LATENCY = 2500,
     BARRIER_BYTES = 1024,
+    DRIVER_BYTES = 1024, // Of shared memory, for each block.
 };
 
 static const struct index *steps_of(const struct contraction *problem, const struct contract_config *config) {
@@ -39,12 +41,25 @@ static int lines_of(const struct contraction *problem, struct point tile) {
     return tile.at[ROW] + problem->dot_count * tile.at[COLUMN];
 }
 
+static int accumulators_of(const struct contraction *problem, const struct contract_config *config) {
+    int threads = config->warps.at[ROW] * config->warps.at[COLUMN] * WARP_LANES;
+    return problem->dot_count * config->tile.at[ROW] * config->tile.at[COLUMN] / threads;
+}
+
+static double tiles_of(const struct contraction *problem, struct point tile) {
+    double tiles = (double)index_typical(axis_group_size(problem->batch));
+    for (int side = ROW; side <= COLUMN; side++)
+        tiles *= ceil((double)index_typical(axis_group_size(problem->free[side])) / tile.at[side]);
+    return tiles;
+}
+
 static int choose_stages(const struct tiler *tiler, const struct contraction *problem,
                          const struct contract_config *config) {
     int stage = lines_of(problem, config->tile) * config->depth * dtype_size(problem->dtype);
     int64_t steps = index_typical(steps_of(problem, config));
     // A persistent block keeps its epilogue's scratch memory apart from the ring.
-    int room = tiler->target.shared_bytes - BARRIER_BYTES - (config->tma ? config->tile.at[ROW] * 128 : 0);
+    int room = (tiler->target.shared_bytes + DRIVER_BYTES) / config->resident - DRIVER_BYTES - BARRIER_BYTES -
+               (config->tma ? config->tile.at[ROW] * EPILOGUE_BYTES_PER_ROW : 0);
     int fewest = config->loop == MAIN_LOOP_WGMMA && !config->tma ? 3 : 2;
     int stages = config->loop == MAIN_LOOP_WGMMA && steps > 4 ? 6 : 4;
     if (!config->tma && stages > steps + fewest - 1)
@@ -66,13 +81,11 @@ static struct contract_config configure(const struct tiler *tiler, const struct 
     config.depth = config.loop == MAIN_LOOP_FMA                  ? 16
                    : config.loop == MAIN_LOOP_MMA && short_lines ? 64 / size
                                                                  : 128 / size;
+    // Two blocks on an SM hide each other's epilogues, where their registers allow.
+    bool light = accumulators_of(problem, &config) * config.warps.at[ROW] <= 256;
+    config.resident = config.tma && light && tiles_of(problem, config.tile) > tiler->sm_count ? 2 : 1;
     config.stages = choose_stages(tiler, problem, &config);
     return config;
-}
-
-static int accumulators_of(const struct contraction *problem, const struct contract_config *config) {
-    int threads = config->warps.at[ROW] * config->warps.at[COLUMN] * WARP_LANES;
-    return problem->dot_count * config->tile.at[ROW] * config->tile.at[COLUMN] / threads;
 }
 
 // Windows' addresses take registers, and so does each narrow copy's address and predicate.
@@ -91,9 +104,7 @@ static double estimate_cycles(const struct tiler *tiler, const struct contractio
                               const struct contract_config *config, double efficiency) {
     double area = problem->dot_count * config->tile.at[ROW] * config->tile.at[COLUMN],
            size = dtype_size(problem->dtype);
-    double blocks = (double)index_typical(axis_group_size(problem->batch)) * config->splits;
-    for (int side = ROW; side <= COLUMN; side++)
-        blocks *= ceil((double)index_typical(axis_group_size(problem->free[side])) / config->tile.at[side]);
+    double blocks = tiles_of(problem, config->tile) * config->splits;
     double rate = feed_rate(tiler, config->loop, problem->dtype);
     double step = fmax(2 * area * config->depth / (rate * efficiency),
                        size * lines_of(problem, config->tile) * config->depth / tiler->gpu->cache_rate);

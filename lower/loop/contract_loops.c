@@ -54,26 +54,39 @@ static void fma_loop(struct contract_schedule *self, const struct contract_job *
 }
 
 // Each slice is read while the one before it is multiplied, across steps too, so the barrier and ldmatrix's latency
-// both hide behind tensor-core work.
-static void mma_loop(struct contract_schedule *self, const struct contract_job *job) {
-    int ahead = self->config.stages - 1, dots = self->problem.dot_count, slice = feed_slice_depth(&self->feed);
-    struct ir_node *carried[MOST_CARRIED], **tiles = carried + dots, **slices = tiles + self->feed.count;
-    memcpy((void *)carried, (const void *)self->totals, sizeof self->totals);
-    fetch_first(self, job, index_constant(job->steps->pool, ahead));
-    feed_wait(&self->feed, index_constant(job->steps->pool, 0), ahead - 1, tiles);
-    read_slices(self, tiles, 0, slices);
-    struct tile_loop loop = tiler_open_loop(self->tiler, job->steps, dots + 2 * self->feed.count, carried);
-    fetch(self, job, index_add_by(loop.counter, ahead));
+// both hide behind tensor-core work. `carried` holds the totals, then the current tiles, then their next slices.
+static void mma_step(struct contract_schedule *self, const struct contract_job *job, const struct index *step,
+                     struct ir_node **carried) {
+    int ahead = self->config.stages - 1, slice = feed_slice_depth(&self->feed);
+    struct ir_node **tiles = carried + self->problem.dot_count, **slices = tiles + self->feed.count;
+    fetch(self, job, index_add_by(step, ahead));
     for (int column = slice; column <= self->config.depth; column += slice) {
         struct ir_node *current[MOST_OPERANDS];
         memcpy((void *)current, (const void *)slices, sizeof current);
         if (column == self->config.depth) {
-            feed_release(&self->feed, loop.counter);
-            feed_wait(&self->feed, index_add_by(loop.counter, 1), ahead - 1, tiles);
+            feed_release(&self->feed, step);
+            feed_wait(&self->feed, index_add_by(step, 1), ahead - 1, tiles);
         }
         read_slices(self, tiles, column % self->config.depth, slices);
         multiply(self, current, carried);
     }
+}
+
+// Two short steps to a trip share their address arithmetic.
+static void mma_loop(struct contract_schedule *self, const struct contract_job *job) {
+    enum { LONG_LOOP = 16 };
+    int ahead = self->config.stages - 1, dots = self->problem.dot_count;
+    bool is_short = self->config.depth == 2 * feed_slice_depth(&self->feed) && self->problem.is_plain;
+    int per_trip = is_short && job->steps->divisor % 2 == 0 && job->steps->low >= LONG_LOOP ? 2 : 1;
+    struct ir_node *carried[MOST_CARRIED] = {0};
+    memcpy((void *)carried, (const void *)self->totals, sizeof self->totals);
+    fetch_first(self, job, index_constant(job->steps->pool, ahead));
+    feed_wait(&self->feed, index_constant(job->steps->pool, 0), ahead - 1, carried + dots);
+    read_slices(self, carried + dots, 0, carried + dots + self->feed.count);
+    struct tile_loop loop =
+        tiler_open_loop(self->tiler, index_div_by(job->steps, per_trip), dots + 2 * self->feed.count, carried);
+    for (int i = 0; i < per_trip; i++)
+        mma_step(self, job, index_add_by(index_mul_by(loop.counter, per_trip), i), carried);
     tiler_close_loop(self->tiler, &loop, carried);
     memcpy((void *)self->totals, (const void *)carried, sizeof self->totals);
 }

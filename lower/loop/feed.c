@@ -197,30 +197,3 @@ struct ir_node *feed_await(struct feed *feed, struct ir_node *total, int ahead) 
     return ir_emit(feed->tiler->builder,
                    (struct ir_node){OP_AWAIT, .type = type, IR_OPERANDS(total), .integer = ahead});
 }
-
-// A tensor core leaves a thread two neighbouring columns. Each warp trades its own part around until every thread has
-// eight.
-struct ir_node *feed_widen_store(struct feed *feed, const struct ir_node *store, struct ir_node *value,
-                                 struct axis_group columns) {
-    enum { RUN = 8, WIDEST = 64 };
-    if (feed->loop == MAIN_LOOP_FMA || dtype_size(value->type->dtype) != 2 || axis_group_size(columns)->divisor % RUN ||
-        axis_group_run(columns, ir_access_offset(store), RUN) < RUN)
-        return value;
-    struct layout layout = *value->type->layout;
-    struct point shape = ir_tile_shape(value->type),
-                 part = {{layout_fragment(&layout).at[ROW], largest_power_dividing(shape.at[COLUMN], WIDEST)}};
-    for (int bit = 0; bit < layout.counts[LAYOUT_WARP]; bit++) {
-        for (int axis = ROW; axis <= COLUMN; axis++) {
-            int distance = layout.bases[LAYOUT_WARP][bit].at[axis];
-            part.at[axis] = distance && distance < part.at[axis] ? distance : part.at[axis];
-        }
-    }
-    int lanes = part.at[COLUMN] / RUN;
-    layout_clear(&layout, LAYOUT_REGISTER);
-    layout_clear(&layout, LAYOUT_LANE);
-    layout_extend(&layout, LAYOUT_REGISTER, COLUMN, 1, RUN);
-    layout_extend(&layout, LAYOUT_LANE, COLUMN, RUN, lanes);
-    layout_extend(&layout, LAYOUT_LANE, ROW, 1, WARP_LANES / lanes);
-    layout_extend(&layout, LAYOUT_REGISTER, ROW, WARP_LANES / lanes, part.at[ROW] * lanes / WARP_LANES);
-    return tiler_convert(feed->tiler, value, &layout);
-}

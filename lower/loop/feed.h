@@ -58,8 +58,5 @@ struct ir_node *feed_multiply(struct feed *feed, struct ir_node *a, struct ir_no
 struct ir_node *feed_multiply_async(struct feed *feed, struct ir_node *a, struct ir_node *b, struct ir_node *total,
                                     bool adds);
 struct ir_node *feed_await(struct feed *feed, struct ir_node *total, int ahead);
-// Puts a 16-bit result about to be stored in a layout whose stores are 16 bytes wide, if the store allows.
-struct ir_node *feed_widen_store(struct feed *feed, const struct ir_node *store, struct ir_node *value,
-                                 struct axis_group columns);
 
 #endif

@@ -60,7 +60,7 @@ static struct ir_node *attend_slowly(struct tiler *tiler, const struct ir_node *
     struct axis_group keys = axis_group_of(attend->variables);
     const struct ir_type *type = tiler_type(tiler, DTYPE_F32);
     struct ir_node *state[SOFTMAX_PARTS];
-    softmax_begin(builder, type, type, state);
+    softmax_begin(builder, type, state);
     struct tile_loop loop = tiler_open_loop(tiler, axis_group_size(keys), SOFTMAX_PARTS, state);
     tiler_bind_all(tiler, keys, loop.counter);
     tiler_evaluate(tiler, attend->body);
@@ -180,9 +180,16 @@ bool schedule_map(struct tiler *tiler) {
     return build(tiler, config);
 }
 
+static bool only_reduces(const struct tiler *tiler) {
+    ir_for_nodes (node, tiler->parallel->body)
+        if (node->op == OP_PARALLEL)
+            return false;
+    return true;
+}
+
 // Neighbouring threads read along a row.
 static void choose_along_rows(const struct tiler *tiler, struct rows_config *config, struct axis_group inner, int run) {
-    enum { MOST_RESIDENT = 32, MOST_THREADS = 512, BUSY_THREADS = 512 };
+    enum { MOST_RESIDENT = 32, MOST_THREADS = 512, BUSY_THREADS = 512, BUSY_BLOCKS = 8 };
     int64_t rows = index_typical(axis_group_size(config->groups[ROW])), vectors = axis_group_size(inner)->high / run;
     int each = run > 1 ? MOST_RESIDENT / run : MOST_RESIDENT / 4;
     int threads = power_of_two_at_least((vectors - 1) / each + 1, MOST_THREADS);
@@ -196,6 +203,10 @@ static void choose_along_rows(const struct tiler *tiler, struct rows_config *con
     config->layout = layout_blocked(COLUMN, run, run * threads, threads > 128 ? threads / WARP_LANES : 4);
     config->shape = layout_fragment(&config->layout);
     config->shape.at[COLUMN] *= resident ? (int)(vectors - 1) / threads + 1 : 2;
+    // Rows that a thread takes together share what they all read, such as the vector of a matrix-vector product.
+    while (only_reduces(tiler) && config->shape.at[ROW] < 4 * layout_fragment(&config->layout).at[ROW] &&
+           rows / config->shape.at[ROW] >= (int64_t)BUSY_BLOCKS * tiler->sm_count)
+        config->shape.at[ROW] *= 2;
 }
 
 // Neighbouring threads read neighbouring rows.

@@ -5,10 +5,12 @@
 #include <math.h>
 
 // The peak starts finite, so that a logit of -inf always weighs 0. A row of nothing else ends as 0 / 0.
-void softmax_begin(struct ir_builder *builder, const struct ir_type *row, const struct ir_type *total,
-                   struct ir_node **state) {
-    state[SOFTMAX_PEAK] = ir_real(builder, row, -FLT_MAX);
-    state[SOFTMAX_SUM] = ir_real(builder, row, 0);
+void softmax_begin(struct ir_builder *builder, const struct ir_type *total, struct ir_node **state) {
+    struct layout rows = layout_without_axis(total->layout, COLUMN);
+    struct point shape = {{ir_tile_shape(total).at[ROW], 1}};
+    state[SOFTMAX_PEAK] = ir_real(builder, ir_tile_type(builder->context, IR_TILE, DTYPE_F32, shape, &rows), -FLT_MAX);
+    shape.at[COLUMN] = layout_fragment(total->layout).at[COLUMN];
+    state[SOFTMAX_SUM] = ir_real(builder, ir_tile_type(builder->context, IR_TILE, DTYPE_F32, shape, total->layout), 0);
     state[SOFTMAX_TOTAL] = ir_real(builder, total, 0);
 }
 
@@ -22,14 +24,15 @@ static struct ir_node *weigh(struct tiler *tiler, struct ir_node *logits, struct
     return ir_unary(tiler->builder, OP_FAST_EXP2, times(tiler->builder, below, M_LOG2E));
 }
 
-// Moves the state onto a peak that is at least `other`, and returns that peak.
+// Raises the peak to at least `other`, and returns the factor by which what was summed so far must shrink.
 static struct ir_node *raise_peak(struct tiler *tiler, struct ir_node **state, struct ir_node *other) {
-    struct ir_node *peak = ir_binary(tiler->builder, OP_MAX, state[SOFTMAX_PEAK], other);
-    struct ir_node *decay = weigh(tiler, state[SOFTMAX_PEAK], peak);
-    for (int i = SOFTMAX_SUM; i <= SOFTMAX_TOTAL; i++)
-        state[i] = ir_binary(tiler->builder, OP_MUL, state[i], tiler_broadcast(tiler, decay, state[i]->type));
-    state[SOFTMAX_PEAK] = peak;
-    return peak;
+    struct ir_node *old = state[SOFTMAX_PEAK];
+    state[SOFTMAX_PEAK] = ir_binary(tiler->builder, OP_MAX, old, other);
+    return weigh(tiler, old, state[SOFTMAX_PEAK]);
+}
+
+static struct ir_node *by_row(struct tiler *tiler, struct ir_node *tile, struct ir_node *factor) {
+    return ir_binary(tiler->builder, OP_MUL, tile, tiler_broadcast(tiler, factor, tile->type));
 }
 
 // If the logits are only a 16-bit product times a positive number, returns the product.
@@ -51,29 +54,41 @@ struct ir_node *softmax_step(struct tiler *tiler, struct ir_node *logits, struct
     struct ir_builder *builder = tiler->builder;
     double scale = 1;
     struct ir_node *product = unscaled_product(logits, &scale), *weights = NULL;
+    struct ir_node *decay = raise_peak(tiler, state,
+                                       product ? times(builder, tiler_combine(tiler, OP_MAX, product), scale)
+                                               : tiler_combine(tiler, OP_MAX, logits));
     if (product) {
-        struct ir_node *peak = raise_peak(tiler, state, times(builder, tiler_combine(tiler, OP_MAX, product), scale));
-        struct ir_node *shift = tiler_broadcast(tiler, times(builder, peak, -M_LOG2E), product->type);
+        struct ir_node *shift = tiler_broadcast(tiler, times(builder, state[SOFTMAX_PEAK], -M_LOG2E), product->type);
         weights = ir_unary(builder, OP_FAST_EXP2,
                            ir_fma(builder, product, ir_real(builder, product->type, scale * M_LOG2E), shift));
     } else {
-        weights = weigh(tiler, logits, raise_peak(tiler, state, tiler_combine(tiler, OP_MAX, logits)));
+        weights = weigh(tiler, logits, state[SOFTMAX_PEAK]);
     }
-    state[SOFTMAX_SUM] = ir_binary(builder, OP_ADD, state[SOFTMAX_SUM], tiler_combine(tiler, OP_ADD, weights));
+    struct point part = ir_tile_shape(state[SOFTMAX_SUM]->type);
+    for (int column = 0; column < ir_tile_shape(weights->type).at[COLUMN]; column += part.at[COLUMN]) {
+        struct ir_node *slice = tiler_slice(tiler, weights, point_on(COLUMN, column), part);
+        state[SOFTMAX_SUM] =
+            column ? ir_binary(builder, OP_ADD, state[SOFTMAX_SUM], slice)
+                   : ir_fma(builder, state[SOFTMAX_SUM], tiler_broadcast(tiler, decay, slice->type), slice);
+    }
+    state[SOFTMAX_TOTAL] = by_row(tiler, state[SOFTMAX_TOTAL], decay);
     return weights;
 }
 
 void softmax_merge(struct tiler *tiler, struct ir_node **state, struct ir_node *const *other) {
-    struct ir_node *share = weigh(tiler, other[SOFTMAX_PEAK], raise_peak(tiler, state, other[SOFTMAX_PEAK]));
-    for (int i = SOFTMAX_SUM; i <= SOFTMAX_TOTAL; i++)
-        state[i] = ir_fma(tiler->builder, other[i], tiler_broadcast(tiler, share, state[i]->type), state[i]);
+    struct ir_node *decay = raise_peak(tiler, state, other[SOFTMAX_PEAK]);
+    struct ir_node *share = weigh(tiler, other[SOFTMAX_PEAK], state[SOFTMAX_PEAK]);
+    for (int i = SOFTMAX_SUM; i <= SOFTMAX_TOTAL; i++) {
+        struct ir_node *kept = by_row(tiler, state[i], decay);
+        state[i] = ir_binary(tiler->builder, OP_ADD, kept, by_row(tiler, other[i], share));
+    }
 }
 
 struct ir_node *softmax_finish(struct tiler *tiler, struct ir_node *const *state, bool zero_nan) {
     struct ir_builder *builder = tiler->builder;
-    struct ir_node *sum = state[SOFTMAX_SUM], *total = state[SOFTMAX_TOTAL];
+    struct ir_node *sum = tiler_combine(tiler, OP_ADD, state[SOFTMAX_SUM]), *total = state[SOFTMAX_TOTAL];
     struct ir_node *share = ir_binary(builder, OP_DIV, ir_real(builder, sum->type, 1), sum);
-    struct ir_node *result = ir_binary(builder, OP_MUL, total, tiler_broadcast(tiler, share, total->type));
+    struct ir_node *result = by_row(tiler, total, share);
     if (!zero_nan)
         return result;
     struct ir_node *defined =

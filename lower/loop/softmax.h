@@ -4,11 +4,11 @@
 
 #include "lower/loop/tiler.h"
 
-// The state is three tiles: each row's largest logit and its sum of weights, and the weighted total.
+// The state is three tiles: each row's largest logit, its sum of weights, and the weighted total. The sum stays one
+// fragment wide, so lanes meet over it only at the end.
 enum { SOFTMAX_PEAK, SOFTMAX_SUM, SOFTMAX_TOTAL, SOFTMAX_PARTS };
 
-void softmax_begin(struct ir_builder *builder, const struct ir_type *row, const struct ir_type *total,
-                   struct ir_node **state);
+void softmax_begin(struct ir_builder *builder, const struct ir_type *total, struct ir_node **state);
 // Takes in a tile of logits and returns their weights. The caller adds the weighted values to the total.
 struct ir_node *softmax_step(struct tiler *tiler, struct ir_node *logits, struct ir_node **state);
 // Takes in the state of other keys of the same rows.

@@ -104,6 +104,14 @@ struct ir_node *tiler_convert(struct tiler *tiler, struct ir_node *tile, const s
     return ir_emit(tiler->builder, (struct ir_node){OP_CONVERT, .type = type, IR_OPERANDS(tile)});
 }
 
+struct ir_node *tiler_slice(struct tiler *tiler, struct ir_node *tile, struct point origin, struct point shape) {
+    const struct ir_type *type =
+        ir_tile_type(tiler->builder->context, IR_TILE, tile->type->dtype, shape, tile->type->layout);
+    return type == tile->type ? tile
+                              : ir_emit(tiler->builder, (struct ir_node){OP_SLICE, .type = type, IR_OPERANDS(tile),
+                                                                         .read = {origin.at[ROW], origin.at[COLUMN]}});
+}
+
 struct ir_node *tiler_broadcast(struct tiler *tiler, struct ir_node *tile, const struct ir_type *like) {
     const struct ir_type *type =
         ir_tile_type(tiler->builder->context, IR_TILE, tile->type->dtype, ir_tile_shape(like), like->layout);

@@ -62,6 +62,7 @@ void tiler_bind_all(struct tiler *tiler, struct axis_group group, const struct i
 void tiler_move(struct tiler *tiler, const struct ir_type *like, const struct axis_group *groups,
                 const struct index *const *tiles);
 struct ir_node *tiler_convert(struct tiler *tiler, struct ir_node *tile, const struct layout *layout);
+struct ir_node *tiler_slice(struct tiler *tiler, struct ir_node *tile, struct point origin, struct point shape);
 // Repeats a tile's axes of extent 1, if any, to the shape and layout of `like`.
 struct ir_node *tiler_broadcast(struct tiler *tiler, struct ir_node *tile, const struct ir_type *like);
 // Combines each row of a tile.
