@@ -32,7 +32,15 @@ struct mbarrier *mbarrier_find(struct warp *warp, uint32_t lane, enum space spac
         warp_fault(warp, lane, FAULT_CHECK,
                    "race: this use of the mbarrier at 0x%x is not ordered after its init by warp %d on line %u",
                    address, barrier->creator, barrier->line);
+    barrier->last_uses[warp->index] = warp->epoch;
     return barrier;
+}
+
+static void require_unused(const struct warp *warp, uint32_t lane, const struct mbarrier *barrier) {
+    for (int other = 0; warp->block->check && other < warp->block->warp_count; other++)
+        if (other != warp->index && barrier->last_uses[other] > warp->clock.seen[other])
+            warp_fault(warp, lane, FAULT_CHECK, "race: warp %d may still be using the mbarrier at 0x%x", other,
+                       barrier->address);
 }
 
 static int agent_of(const struct block *block, const struct mbarrier *barrier) {
@@ -82,6 +90,8 @@ static enum step initialise(struct warp *warp, const struct instruction *instruc
                 warp_fault(warp, lane, FAULT_INSTRUCTION, "the emulator holds only %d mbarriers", MAX_MBARRIERS);
             barrier = &block->mbarriers[block->mbarrier_count++];
             barrier->phases = 0;
+        } else {
+            require_unused(warp, lane, barrier);
         }
         int32_t count = read_count(warp, &instruction->operands[1], lane, 1), phases = barrier->phases;
         *barrier = (struct mbarrier){address, instruction->line, true,       false, count, count, 0,
@@ -94,8 +104,11 @@ static enum step initialise(struct warp *warp, const struct instruction *instruc
 }
 
 static enum step invalidate(struct warp *warp, const struct instruction *instruction, uint32_t mask) {
-    for_lanes (lane, mask)
-        mbarrier_find(warp, lane, instruction->form->space, &instruction->operands[0])->valid = false;
+    for_lanes (lane, mask) {
+        struct mbarrier *barrier = mbarrier_find(warp, lane, instruction->form->space, &instruction->operands[0]);
+        require_unused(warp, lane, barrier);
+        barrier->valid = false;
+    }
     return STEP_NEXT;
 }
 

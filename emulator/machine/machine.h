@@ -74,6 +74,7 @@ struct mbarrier {
     int32_t phases; // completed ever, even across a new init
     int creator;
     int32_t creator_epoch;
+    int32_t last_uses[MAX_WARPS]; // the epoch of each warp's
     struct clock gathering, completed;
 };
 

@@ -224,9 +224,9 @@ static void expand_function(struct parser *parser, const struct arguments *argum
 }
 
 static void read_call(struct parser *parser, struct instruction call) {
-    struct arguments *arguments = ARENA_NEW(&parser->scratch, struct arguments);
+    struct arguments arguments = {0};
     if (parser_accept(parser, "(")) {
-        read_arguments(parser, arguments);
+        read_arguments(parser, &arguments);
         parser_expect(parser, ",");
     }
     struct token name = parser_name(parser);
@@ -235,12 +235,12 @@ static void read_call(struct parser *parser, struct instruction call) {
         parser_fail(parser, "%.*s is not a function that this module defines", TOKEN_TEXT(name));
     if (parser_accept(parser, ",")) {
         parser_expect(parser, "(");
-        read_arguments(parser, arguments);
+        read_arguments(parser, &arguments);
     }
     parser_expect(parser, ";");
     struct token resume = parser->token;
     parser->token = function->header;
-    expand_function(parser, arguments, call);
+    expand_function(parser, &arguments, call);
     parser->token = resume;
 }
 

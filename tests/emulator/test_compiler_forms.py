@@ -14,6 +14,7 @@ from tests.calibration.driver import emulator
 from tests.calibration.runner import run_case
 from tests.cases.model import write
 from tests.cases.zoo.cache import NAMES, Export
+from tests.emulator.models import attention
 from tests.golden.test_convolution import CONVOLUTIONS, maker
 from tests.golden.test_gemm import OPERAND_ORDERS, PRODUCTS, product
 from tests.harness.golden import ARCHITECTURES, DATA_SET
@@ -21,6 +22,7 @@ from tests.harness.tensors import tensor_files
 
 CASES = {name: partial(product, **shape) for name, shape in (PRODUCTS | OPERAND_ORDERS).items() if "50257" not in name}
 CASES |= {f"convolution_{name}": maker(*shape) for name, shape in CONVOLUTIONS.items()}
+CASES |= {f"attention_{head}": partial(attention, head, queries=70, keys=130) for head in (16, 32, 64, 80, 256)}
 PRECISIONS = ["tf32", "f16", "bf16"]
 
 

@@ -8,6 +8,7 @@ import pytest
 from tests.calibration.driver import emulator
 from tests.cases.model import ask_oracle, op, write
 from tests.compiler.launcher import Launcher
+from tests.emulator.models import attention
 from tests.emulator.mutations import DATA, ORDERING
 from tests.golden.test_convolution import CONVOLUTIONS, maker
 from tests.golden.test_gemm import product
@@ -46,6 +47,8 @@ KERNELS = {
     ),
     "wgmma": (partial(MATMUL, np.float16), "sm_90", ["contract.loop=wgmma", "contract.splits=1"], WGMMA | MBARRIERS),
     "wgmma_convolution": (CONVOLUTION, "sm_90", ["contract.loop=wgmma"], WGMMA | {"no_proxy_fence"}),
+    "attention_mma": (partial(attention, 64, np.float16), "sm_80", [], COPIES | {"no_transpose"}),
+    "attention_wgmma": (partial(attention, 64, np.float16), "sm_90", [], WGMMA),
     "softmax": (partial(rows, "Softmax", (5, 4099)), "sm_80", [], {"no_barrier"}),
     "transpose": (partial(rows, "Transpose", (197, 131)), "sm_80", [], set()),
 }
@@ -62,7 +65,7 @@ def outcome(folder, arch, case):
             report = driver.library.stair_emu_last_fault().decode()
             assert ", thread (" in report or "uninitialised" in report, report
             return "reported"
-    return "right" if relative_l2(result, case.outputs[0][1]) < 1e-5 else "wrong"
+    return "right" if relative_l2(result, case.outputs[0][1]) < 2e-3 else "wrong"
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -279,6 +279,11 @@ CHECKED = {
         + "/*!*/mbarrier.arrive.shared.b64 _, [%s+2048];",
         {"or": "no initialised"},
     ),
+    "mbarrier_invalidated_early": (
+        "race",
+        INIT + EXPECT + LOAD + "/*!*/" + WAIT + "<<||bar.sync 0; >>/*!*/@%p1 mbarrier.inval.shared.b64 [%s+2048];",
+        {"or": "no initialised"},
+    ),
     "exit_before_store": ("gives up its shared", FIRST + FILL_BOX + PUBLISH + "/*!*/" + STORE + f"<<||{STORE_WAIT}>>"),
     "store_still_reading": (
         "TMA store on line",
