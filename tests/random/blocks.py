@@ -10,6 +10,7 @@ from tests.random.steps import step
 
 
 def project(b: Builder, x: str, width: int, bias: float = 0.5) -> str:
+    require(b.shape(x))
     depth = b.shape(x)[-1]
     product = b.add("MatMul", x, b.weights([depth, width], depth, constant=0.95))
     if not b.chance(bias):
@@ -18,6 +19,7 @@ def project(b: Builder, x: str, width: int, bias: float = 0.5) -> str:
 
 
 def norm(b: Builder, x: str) -> str:
+    require(b.shape(x))
     if b.chance(0.4):
         kind = b.pick(["LayerNormalization", "RMSNormalization"])
         return b.add(kind, x, b.tensor(b.shape(x)[-1:], 0.9), epsilon=1 / 64)
@@ -139,7 +141,7 @@ def residual_norm(b: Builder, x: str) -> str:
     total = b.add("Add", x, b.tensor(b.shape(x), 0.1))
     total = b.pick([steps.binary, steps.unary, steps.gather, steps.concat])(b, total) if b.chance(0.5) else total
     result = b.pick([norm, norm, steps.softmax, steps.reduce])(b, total)
-    if b.chance(0.4):
+    if b.shape(total) and b.chance(0.4):
         return b.add("Add", total, project(b, result, b.shape(total)[-1]))
     b.pool.append(total)
     return result
@@ -165,6 +167,20 @@ def branches(b: Builder, x: str) -> str:
         b.pool.append(joined)
         joined = b.add("Concat", joined, branch(b, joined), axis=axis)
     return b.pick([convolve if branch is convolve else steps.matmul, steps.unary])(b, joined)
+
+
+@step(2)
+def find_the_peak(b: Builder, x: str) -> str:
+    """Rounding may move the peak, but some element must be it, and its value barely changes."""
+    axis = b.axis(x)
+    if b.chance(0.3):
+        place = b.add(b.pick(["ArgMax", "ArgMin"]), x, axis=axis, select_last_index=b.integer(0, 1), extreme=True)
+        return b.add("GatherElements", x, place, axis=axis)
+    peak = b.add("ReduceMax", x, b.setting([axis]))
+    x = b.add("Concat", x, x, axis=axis) if b.chance(0.5) else x
+    is_peak = b.add(b.pick(["Equal", "GreaterOrEqual"]), x, peak, extreme=True)
+    kept = b.add("Where", is_peak, x, b.setting(-1024, np.float32), extreme=True)
+    return b.add("ReduceMax", kept, b.setting([axis]))
 
 
 @step(1)

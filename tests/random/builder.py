@@ -21,7 +21,7 @@ OTHER_SIZE_STEP = 6
 SELECTING = {
     *("Abs", "Cast", "Clip", "Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Max"),
     *("MaxPool", "Min", "Neg", "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape", "Slice", "Split", "Squeeze"),
-    *("Transpose", "Trilu", "Unsqueeze", "Where"),
+    *("Tile", "Transpose", "Trilu", "Unsqueeze", "Where"),
 }
 
 

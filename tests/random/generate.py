@@ -8,9 +8,10 @@ from tests.random.builder import Builder
 from tests.random.graph import EXTREME, MODES, Dimension, Graph, InvalidGraphError, is_float
 from tests.random.steps import STEPS, TAKES_EMPTY
 
-CONTRACTIONS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+CONTRACTIONS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
 # No step picks these sizes, so an axis that has one comes from the ranged dimension.
 MARKERS = [11, 23, 41, 73]
+HIGHS = [128, 300, 5000, 200_000]
 # The workspace is planned for the top of the range, and the emulator poisons all of it.
 MAX_RESERVED = 500_000
 
@@ -49,9 +50,9 @@ def with_dimension(b: Builder, graph: Graph) -> Graph:
     """The size of the run is the marker, or a smaller one if the graph allows it."""
     # ONNX Runtime does not check that a window still fits, and is unreliable on empty tensors.
     has_windows = any(attribute.name == "kernel_shape" for node in graph.nodes for attribute in node.attribute)
-    high = b.pick([high for high in (b.marker, 128, 300, 5000) if b.largest_at(high) <= MAX_RESERVED])
+    high = b.pick([high for high in HIGHS if b.largest_at(high) <= MAX_RESERVED][-3:] + [b.marker])
     for size in b.pick([1, 2, 8, b.marker, b.marker]), b.marker:
-        low = b.pick([1, size])
+        low = b.pick([0, 1, 1, size, size])
         ranged = replace(graph, dimension=Dimension(b.marker, size, low, high + (low == high), b.integer(low, high)))
         with suppress(InvalidGraphError):
             if size == b.marker or (not has_windows and all(value.size for value in ranged.evaluate().values())):

@@ -17,7 +17,8 @@ from tests.harness.tensors import Array
 OPSET, IR_VERSION = 23, 11
 # Constants named so are exponents, bounds and the like, which no precision may perturb.
 SETTING = "setting"
-# Values named so are masked scores and the like, which may be huge or not a number. They are never outputs.
+# Values named so are masked scores and the like, which may be huge, not a number, or decided by rounding.
+# They are never outputs.
 EXTREME = "extreme"
 TRIALS, MARGIN = 4, 8
 

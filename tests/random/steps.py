@@ -37,6 +37,7 @@ def positive(b: Builder, x: str) -> str:
 def unary(b: Builder, x: str) -> str:
     kinds = ["Cos", "Erf", "Gelu", "HardSigmoid", "HardSwish", "Neg", "Relu", "Relu", "Sigmoid", "Sin", "Tanh"]
     kind = b.pick([*kinds, "Abs", "Exp", "Identity", "LeakyRelu", "Log", "Reciprocal", "Sqrt"])
+    kind = b.pick(["Atan", "Elu", "Mish", "Softplus", "Softsign"]) if b.chance(0.1) else kind
     if kind == "Gelu":
         return b.add(kind, x, approximate=b.pick(["none", "tanh"]))
     return b.add(kind, positive(b, x) if kind in ("Log", "Reciprocal", "Sqrt") else x)
@@ -88,6 +89,22 @@ def through_integers(b: Builder, x: str) -> str:
     whole = b.add(b.pick(["Div", "Mod"]), whole, b.setting(b.pick([-4, -3, 2, 5, 8])))
     require(np.all(np.abs(b.values[whole]) <= 256))
     return b.add("Add", x, b.add("Cast", whole, to=TensorProto.FLOAT))
+
+
+@step(1)
+def in_another_type(b: Builder, x: str) -> str:
+    """Sums and products of exact values, in a type that holds them."""
+    require(b.shape(x))
+    x, kind = b.partner(x, exact=True), b.pick([TensorProto.INT32, TensorProto.INT64, TensorProto.DOUBLE])
+    require(b.shape(x))
+    cast = b.add("Cast", x, to=kind)
+    if b.chance(0.5):
+        result = b.add("MatMul", cast, b.add("Cast", b.tensor([b.shape(x)[-1], b.size(33)]), to=kind))
+    else:
+        result = b.add(b.pick(["ReduceSum", "ReduceMin"]), cast, b.setting([b.axis(x)]))
+    result = b.add("Cast", result, to=TensorProto.FLOAT)
+    b.exact.discard(result)
+    return result
 
 
 @step(7, empty=True)
@@ -149,6 +166,34 @@ def expand(b: Builder, x: str) -> str:
     return b.add("Expand", x, b.setting(shape))
 
 
+@step(2)
+def rearrange(b: Builder, x: str) -> str:
+    require(b.shape(x))
+    if len(b.shape(x)) == 4 and b.chance(0.7):
+        if b.shape(x)[1] % 4:
+            return b.add("SpaceToDepth", x, blocksize=2)
+        return b.add("DepthToSpace", x, blocksize=2, mode=b.pick(["DCR", "CRD"]))
+    return b.add("Tile", x, b.setting([b.pick([1, 1, 2, 3]) for _ in b.shape(x)]))
+
+
+@step(2)
+def einsum(b: Builder, x: str) -> str:
+    """Any axes are summed or shared, and the result comes in any order."""
+    require(b.shape(x))
+    sizes = dict(zip("abcdefg", b.shape(x), strict=False))
+    left, right = "".join(sizes), [axis for axis in sizes if b.chance(0.6)] + ["n"]
+    summed = [axis for axis in right[:-1] if b.chance(0.6)]
+    sizes["n"], right = b.size(33), list(b.rng.permutation(right))
+    result = b.rng.permutation([axis for axis in sizes if axis not in summed])
+    other = b.weights([sizes[axis] for axis in right], prod(sizes[axis] for axis in summed))
+    return b.add("Einsum", x, other, equation=f"{left},{''.join(right)}->{''.join(result)}")
+
+
+@step(1)
+def running_sum(b: Builder, x: str) -> str:
+    return b.add("CumSum", x, b.setting(b.axis(x)), exclusive=b.integer(0, 1), reverse=b.integer(0, 1))
+
+
 @step(3)
 def pad(b: Builder, x: str) -> str:
     mode, shape = b.pick(["constant", "constant", "reflect", "edge"]), b.shape(x)
@@ -208,7 +253,7 @@ def triangle(b: Builder, x: str) -> str:
 @step(7, empty=True)
 def reduce(b: Builder, x: str) -> str:
     shape = b.shape(x)
-    kind = b.pick(["ReduceMean", "ReduceMean", "ReduceSum", "ReduceMax"]) if prod(shape) else "ReduceSum"
+    kind = b.pick(["ReduceMean", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"]) if prod(shape) else "ReduceSum"
     axes = sorted({b.axis(x) % len(shape) for _ in range(b.pick([1, 1, 2, 3]))})
     if b.chance(0.4):
         return b.add(b.pick(["Sub", "Mul"]), x, b.add(kind, x, b.setting(axes)))
