@@ -63,9 +63,25 @@ static bool is_coarse(const struct fusion *fusion, const struct ir_node *tensor)
     return !fusion->options->naive && (narrowed || dtype_is_half(tensor->type->dtype));
 }
 
+static bool is_zero(const struct ir_node *node) {
+    return node->op == OP_CONSTANT && node->value.real == 0;
+}
+
+// Whether the last bit of an operand can change the result outright. Tests of a sign or for NaN are left out.
+static bool decides(const struct ir_node *node) {
+    if (is_comparison(node))
+        return node->operands[0] != node->operands[1] && !is_zero(node->operands[0]) && !is_zero(node->operands[1]);
+    return node->op == OP_FLOOR || node->op == OP_CEIL || node->op == OP_ROUND || node->op == OP_REM ||
+           (node->op == OP_CAST && dtype_is_integer(node->type->dtype));
+}
+
 struct ir_node *element_apply(struct kernel_writer *writer, const struct ir_node *tensor, struct ir_node **operands) {
     struct ir_builder *builder = &writer->builder;
     element_credit(writer, tensor);
+    // A decision sees 16-bit values as the model has them, whether they were stored or computed here in f32.
+    for (int i = 0; i < tensor->operand_count; i++)
+        if (dtype_is_half(tensor->operands[i]->type->dtype) && decides(tensor))
+            operands[i] = ir_cast(builder, ir_cast(builder, operands[i], tensor->operands[i]->type->dtype), DTYPE_F32);
     struct ir_node *fused = is_coarse(writer->fusion, tensor) ? approximate(builder, tensor->op, operands) : NULL;
     fused = !fused && tensor->op == OP_ADD ? fuse_multiply_add(writer, tensor, operands) : fused;
     if (fused)

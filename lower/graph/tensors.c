@@ -109,6 +109,12 @@ static bool is_huge(const struct ir_node *node) {
     return node->type->dtype == DTYPE_F32 && isfinite(value.real) && fabs(value.real) > dtype_largest(DTYPE_F16);
 }
 
+// In x >= max(x), both sides must be rounded alike.
+static bool may_tie(const struct ir_node *node, const unsigned char *flags) {
+    return node->op == OP_EQ || (is_comparison(node) && node->operands[0] != node->operands[1] &&
+                                 (flags[node->operands[0]->id] & flags[node->operands[1]->id] & TENSOR_ACTIVATION));
+}
+
 // A norm is a reduction whose result is spread out again, to at least its operand's size, before any contraction.
 static void flag_wide(struct arena *arena, const struct ir_module *module, unsigned char *flags) {
     int64_t *spread = ARENA_ARRAY(arena, int64_t, module->node_count);
@@ -121,7 +127,8 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
         for (int j = 0; !is_product(node) && j < node->operand_count; j++) {
             const struct ir_node *operand = node->operands[j];
             int64_t count = index_typical(tensor_count(operand));
-            bool wide = node->op == OP_REDUCE ? spread[node->id] >= count : node->op == OP_OUTPUT || node->op == OP_EQ;
+            bool wide =
+                node->op == OP_REDUCE ? spread[node->id] >= count : node->op == OP_OUTPUT || may_tie(node, flags);
             if (wide || (flags[node->id] & TENSOR_STAYS_WIDE))
                 flags[operand->id] |= TENSOR_STAYS_WIDE;
             int64_t reach = node->op == OP_REDUCE || spread[node->id] < count ? count : spread[node->id];
@@ -156,6 +163,10 @@ int operation_cost(const struct ir_node *node) {
 
 bool is_product(const struct ir_node *node) {
     return node->op == OP_CONTRACT || node->op == OP_ATTENTION;
+}
+
+bool is_comparison(const struct ir_node *node) {
+    return node->op == OP_EQ || node->op == OP_NE || node->op == OP_LT || node->op == OP_LE;
 }
 
 static void count_uses(struct ir_node *node, void *users) {

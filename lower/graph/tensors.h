@@ -23,6 +23,7 @@ struct contraction_sizes contraction_sizes(const struct ir_node *contract);
 
 // Whether a node is a contraction or attention.
 bool is_product(const struct ir_node *node);
+bool is_comparison(const struct ir_node *node);
 // How many times each node is an operand, by id.
 int *tensor_users(struct arena *arena, const struct ir_module *module);
 
@@ -32,7 +33,7 @@ enum tensor_flag {
     TENSOR_HAS_DATA = 2,   // Comes from a literal or a source, not from formulas alone.
     TENSOR_ACTIVATION = 4, // Comes from a contraction that runs on the GPU.
     TENSOR_STAYS_WIDE =
-        8, // Reaches a norm, an output or a test of equality before any contraction, or holds a huge constant.
+        8, // Reaches a norm, an output or a comparison of tensors before any contraction, or holds a huge constant.
 };
 
 unsigned char *tensor_flags(struct arena *arena, const struct ir_module *module);

@@ -130,3 +130,26 @@ def constant_exponents(_rng: Rng, exponent: float) -> Case:
 def integer_powers(_rng: Rng) -> Case:
     x, e = i64([-3, -2, -1, 0, 7, 2]), i64([3, 4, 101, 0, 11, 40])
     return Case([op("Pow", ["x", "e"], "y")], {"x": x, "e": e}, [("y", x**e)])
+
+
+@near(pitfalls.integer_div_mod_signs, ("Floor",), ("Ceil",), ("Cast",))
+def whole_f16_quotients_stay_whole(_rng: Rng, kind: str) -> Case:
+    quotient, divisor = np.mgrid[1:32, 1:64]
+    last = op(kind, ["q"], "y", **({"to": TensorProto.INT32} if kind == "Cast" else {}))
+    expected = quotient.astype(np.int32 if kind == "Cast" else np.float16)
+    return Case(
+        [op("Div", ["a", "b"], "q"), last], {"a": f16(quotient * divisor), "b": f16(divisor)}, [("y", expected)]
+    )
+
+
+@near(pitfalls.rmsnorm_f16_large_activations, ("Equal",), ("GreaterOrEqual",))
+def f16_value_equals_its_stored_maximum(rng: Rng, kind: str) -> Case:
+    """The maximum goes through memory, and the concat has the value computed again."""
+    x = f16(rng.permuted(np.tile(np.arange(24) / 8, (40, 1)), axis=1) + eighths(rng, 40, 1) / 4)
+    nodes = [
+        op("Sigmoid", ["x"], "heat"),
+        op("ReduceMax", ["heat"], "peak", axes=[1]),
+        op("Concat", ["heat", "heat"], "twice", axis=1),
+        op(kind, ["twice", "peak"], "y"),
+    ]
+    return Case(nodes, {"x": x}, [("y", np.tile(x == x.max(1, keepdims=True), 2))])
