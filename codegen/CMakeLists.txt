@@ -32,7 +32,7 @@ if(STAIR_SHARED_LLVM)
   target_link_libraries(stair_codegen PRIVATE ${libraries})
 else()
   # Triton and JAX bring their own LLVM into a process, so ours is static and hidden, with all that it needs.
-  stair_ask_llvm(libraries --link-static --libfiles nvptx passes linker bitreader analysis)
+  stair_ask_llvm(libraries --link-static --libfiles nvptx passes linker bitreader irreader analysis)
   find_library(STAIR_ZLIB libz.a REQUIRED)
   find_library(STAIR_ZSTD libzstd.a REQUIRED)
   target_link_libraries(stair_codegen PRIVATE ${libraries} ${STAIR_ZLIB} ${STAIR_ZSTD} -l:libstdc++.a ${CMAKE_DL_LIBS} m)

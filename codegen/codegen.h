@@ -34,4 +34,7 @@ struct codegen_kernel {
 struct codegen_kernel *codegen_compile(const struct ir_module *module, const struct codegen_options *options,
                                        struct arena *arena, struct error *error);
 
+// The CODEGEN_LLVM results as the text of one LLVM module, which the caller frees. Returns NULL on failure.
+char *codegen_link_llvm(const struct codegen_kernel *kernels, int count, struct error *error);
+
 #endif
