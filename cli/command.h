@@ -17,6 +17,9 @@ enum flag {
     FLAG_EMIT,
     FLAG_NAIVE,
     FLAG_SET,
+    FLAG_TUNING,
+    FLAG_CANDIDATES,
+    FLAG_REHEARSE,
     FLAG_PASSES,
     FLAG_FORMAT,
     FLAG_DEVICE,
@@ -27,6 +30,7 @@ enum flag {
     FLAG_ATOL,
     FLAG_REL_L2,
     FLAG_UPDATE,
+    FLAG_RUNS,
     FLAG_JSON,
     FLAG_COUNT
 };
@@ -45,15 +49,27 @@ struct invocation {
 };
 
 enum exit_status command_compile(const struct invocation *invocation);
+enum exit_status command_tune(const struct invocation *invocation);
 enum exit_status command_opt(const struct invocation *invocation);
 enum exit_status command_run(const struct invocation *invocation);
 enum exit_status command_test(const struct invocation *invocation);
 enum exit_status command_inspect(const struct invocation *invocation);
+enum exit_status command_bench(const struct invocation *invocation);
 
 // Makes a compiler with the invocation's compile options. The caller destroys it, after a failure too.
 enum exit_status command_create_compiler(const struct invocation *invocation, stair_compiler **compiler);
+// Reads a flag that is a whole number from 1 to `most`. An absent one is 0.
+enum exit_status command_read_count(const struct invocation *invocation, enum flag flag, int most, int *count);
 // Opens --device, and says which one `auto` took.
 enum exit_status command_create_device(const struct invocation *invocation, stair_device **device);
+// The same, with STAIR_DEVICE_* `flags` in place of those that the command line asks for.
+enum exit_status command_open_device(const struct invocation *invocation, unsigned flags, stair_device **device);
+// Reads the operands after the first, which are [NAME=]FILE, as one tensor for each of the model's inputs.
+bool command_read_inputs(const struct invocation *invocation, const stair_model *model, struct host_tensor *inputs,
+                         struct error *error);
+// Makes an executor that is ready to run, with its outputs in `arena`. The caller destroys it, after a failure too.
+stair_status command_create_executor(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
+                                     struct host_tensor **outputs, stair_executor **executor);
 // Runs once on one tensor for each of the model's inputs. The outputs are in `arena`; a failure is in `error`.
 stair_status command_execute(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
                              struct host_tensor **outputs, struct error *error);

@@ -1,4 +1,4 @@
-// `stair compile` and `stair opt`, and the compile options that `stair test` shares.
+// `stair compile`, `stair tune` and `stair opt`, and the compile options that `stair test` shares.
 #include "cli/command.h"
 
 #include <errno.h>
@@ -89,6 +89,7 @@ static enum exit_status apply(struct arena *arena, stair_compiler *compiler, str
     case FLAG_DIM: return set_dimension(arena, compiler, given.value);
     case FLAG_BIND: return bind_input(arena, compiler, given.value);
     case FLAG_SET: return set_option(arena, compiler, given.value);
+    case FLAG_TUNING: return check(compiler, stair_compiler_add_tuning(compiler, given.value));
     default: return EXIT_DONE;
     }
 }
@@ -98,31 +99,37 @@ static void show_progress(void *context, const char *stage, int done, int total)
     report_progress(stage, done, total);
 }
 
-static void show_warning(void *context, stair_severity severity, const char *message) {
+static void show_message(void *context, stair_severity severity, const char *message) {
     (void)context;
     if (severity == STAIR_SEVERITY_WARNING)
         report_warning("%s", message);
+    else if (severity == STAIR_SEVERITY_NOTE)
+        report_note("%s", message);
 }
 
 enum exit_status command_create_compiler(const struct invocation *invocation, stair_compiler **compiler) {
     if (stair_compiler_create(compiler) != STAIR_OK)
         return report_error("out of memory");
     stair_compiler_on_progress(*compiler, show_progress, NULL);
-    stair_compiler_on_diagnostic(*compiler, show_warning, NULL);
+    stair_compiler_on_diagnostic(*compiler, show_message, NULL);
     enum exit_status status = EXIT_DONE;
     for (int i = 0; i < invocation->flags.count && status == EXIT_DONE; i++)
         status = apply(invocation->arena, *compiler, invocation->flags.items[i]);
     return status;
 }
 
-// Text goes to standard output. Anything else takes the model's name, in the current folder.
+// An output takes the model's name, in the current folder.
+static const char *stem_of(struct arena *arena, const char *model) {
+    const char *slash = strrchr(model, '/'), *name = slash ? slash + 1 : model, *dot = strrchr(name, '.');
+    return dot && dot > name ? arena_substring(arena, name, (size_t)(dot - name)) : name;
+}
+
+// Text goes to standard output.
 static const char *default_output(struct arena *arena, const char *model, const char *stage) {
     if (stage && strcmp(stage, "ptx") != 0 && strcmp(stage, "cubin") != 0)
         return "-";
-    const char *slash = strrchr(model, '/'), *name = slash ? slash + 1 : model, *dot = strrchr(name, '.');
-    int length = dot && dot > name ? (int)(dot - name) : (int)strlen(name);
-    return stage ? arena_format(arena, "%.*s_%s", length, name, stage)
-                 : arena_format(arena, "%.*s.stair", length, name);
+    const char *stem = stem_of(arena, model);
+    return stage ? arena_format(arena, "%s_%s", stem, stage) : arena_format(arena, "%s.stair", stem);
 }
 
 static bool is_same_file(const char *first, const char *second) {
@@ -141,10 +148,49 @@ enum exit_status command_compile(const struct invocation *invocation) {
         output = default_output(invocation->arena, model, invocation->last[FLAG_EMIT]);
     if (is_same_file(model, output))
         return report_usage("the output '%s' would replace the model; name another with -o", output);
+    for (int i = 0; i < invocation->flags.count; i++)
+        if (invocation->flags.items[i].flag == FLAG_TUNING && is_same_file(invocation->flags.items[i].value, output))
+            return report_usage("the output '%s' would replace the tuning file; name another with -o", output);
     stair_compiler *compiler = NULL;
     enum exit_status status = command_create_compiler(invocation, &compiler);
     if (status == EXIT_DONE)
         status = check(compiler, stair_compiler_compile(compiler, model, output));
+    stair_compiler_destroy(compiler);
+    return status;
+}
+
+// Both a name and a path may hold '=', so the first split that leaves a file wins.
+static enum exit_status add_example(struct arena *arena, stair_compiler *compiler, const char *operand) {
+    const char *path = operand;
+    while (!file_exists(path) && strchr(path, '='))
+        path = strchr(path, '=') + 1;
+    struct host_tensor tensor;
+    struct error error = {0};
+    if (!host_tensor_read(arena, path, &tensor, &error))
+        return report_error("%s", error.message);
+    const char *name = path > operand ? arena_substring(arena, operand, (size_t)(path - operand - 1)) : NULL;
+    return check(compiler, stair_compiler_add_example(compiler, name, (stair_dtype)tensor.dtype, tensor.rank,
+                                                      tensor.shape, tensor.data));
+}
+
+enum exit_status command_tune(const struct invocation *invocation) {
+    enum { MOST_CANDIDATES = 64 };
+    const char *model = input_path(invocation), *output = invocation->last[FLAG_OUTPUT];
+    if (!output)
+        output = arena_format(invocation->arena, "%s.tuning.json", stem_of(invocation->arena, model));
+    if (is_same_file(model, output))
+        return report_usage("the output '%s' would replace the model; name another with -o", output);
+    stair_compiler *compiler = NULL;
+    int candidates = 0;
+    enum exit_status status = command_read_count(invocation, FLAG_CANDIDATES, MOST_CANDIDATES, &candidates);
+    if (status == EXIT_DONE)
+        status = command_create_compiler(invocation, &compiler);
+    for (int i = 1; i < invocation->operands.count && status == EXIT_DONE; i++)
+        status = add_example(invocation->arena, compiler, invocation->operands.items[i]);
+    if (status == EXIT_DONE)
+        status =
+            check(compiler, stair_compiler_tune(compiler, model, invocation->last[FLAG_DEVICE], candidates,
+                                                invocation->last[FLAG_REHEARSE] ? STAIR_TUNE_REHEARSE : 0, output));
     stair_compiler_destroy(compiler);
     return status;
 }

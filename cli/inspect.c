@@ -1,25 +1,12 @@
 // `stair inspect`: prints the runtime's description of an artifact, as JSON or as a table.
 #include "cli/command.h"
 
+#include "cli/json.h"
+#include "cli/table.h"
 #include "support/text.h"
 
 #include <inttypes.h>
-#include <json-c/json.h>
-#include <stdio.h>
 #include <string.h>
-
-static const char *string_at(json_object *object, const char *key) {
-    return json_object_get_string(json_object_object_get(object, key));
-}
-
-static int64_t number_at(json_object *object, const char *key) {
-    return json_object_get_int64(json_object_object_get(object, key));
-}
-
-// NULL past the end of the list.
-static json_object *item_at(json_object *object, const char *key, size_t index) {
-    return json_object_array_get_idx(json_object_object_get(object, key), index);
-}
 
 static const char *join(struct arena *arena, json_object *object, const char *key, size_t most) {
     struct text text = {.arena = arena};
@@ -31,6 +18,15 @@ static const char *join(struct arena *arena, json_object *object, const char *ke
     return text_string(&text);
 }
 
+// As many as fit a line, and at least one.
+static const char *join_sources(struct arena *arena, json_object *kernel) {
+    enum { LINE_BYTES = 72 };
+    size_t count = 1;
+    while (item_at(kernel, "sources", count) && strlen(join(arena, kernel, "sources", count + 1)) <= LINE_BYTES)
+        count++;
+    return join(arena, kernel, "sources", count);
+}
+
 static void print_tensors(struct arena *arena, json_object *model, const char *key, const char *label) {
     json_object *tensor = NULL;
     for (size_t i = 0; (tensor = item_at(model, key, i)); i++)
@@ -38,32 +34,27 @@ static void print_tensors(struct arena *arena, json_object *model, const char *k
                       join(arena, tensor, "shape", SIZE_MAX));
 }
 
-static int column_width(json_object *variant, const char *key) {
-    size_t width = strlen("schedule");
-    json_object *kernel = NULL;
-    for (size_t i = 0; (kernel = item_at(variant, "kernels", i)); i++)
-        width = strlen(string_at(kernel, key)) > width ? strlen(string_at(kernel, key)) : width;
-    return (int)width;
-}
-
 static void print_variant(struct arena *arena, json_object *variant) {
     report_result("\n%s: %" PRId64 " launches, %" PRId64 " bytes of weights, %" PRId64 " bytes of workspace",
                   string_at(variant, "arch"), number_at(variant, "launches"), number_at(variant, "weight_bytes"),
                   number_at(variant, "workspace_bytes"));
-    int name_width = column_width(variant, "name"), schedule_width = column_width(variant, "schedule");
-    if (item_at(variant, "kernels", 0))
-        report_result("  %-*s  %-*s  launches  threads  registers  shared  spills  sources", name_width, "kernel",
-                      schedule_width, "schedule");
-    json_object *kernel = NULL;
-    for (size_t i = 0; (kernel = item_at(variant, "kernels", i)); i++) {
+    static const char *const headings[] = {"kernel", "launches", "threads", "registers", "shared", "spills"};
+    struct table table = table_start(arena, headings, COUNT_OF(headings));
+    json_object *item = NULL;
+    for (size_t i = 0; (item = item_at(variant, "kernels", i)); i++) {
         // Only ptxas knows the registers and the spills.
-        bool is_assembled = number_at(kernel, "cubin_bytes") > 0;
-        report_result("  %-*s  %-*s  %8s  %7s  %9s  %6s  %6s  %s", name_width, string_at(kernel, "name"),
-                      schedule_width, string_at(kernel, "schedule"), string_at(kernel, "launches"),
-                      string_at(kernel, "threads"), is_assembled ? string_at(kernel, "registers") : "-",
-                      string_at(kernel, "shared_bytes"), is_assembled ? string_at(kernel, "spill_bytes") : "-",
-                      join(arena, kernel, "sources", 3));
+        bool is_assembled = number_at(item, "cubin_bytes") > 0;
+        table_add_row(
+            &table, (const char *[]){string_at(item, "name"), string_at(item, "launches"), string_at(item, "threads"),
+                                     is_assembled ? string_at(item, "registers") : "-", string_at(item, "shared_bytes"),
+                                     is_assembled ? string_at(item, "spill_bytes") : "-"});
+        table_add_detail(&table, string_at(item, "schedule"));
+        if (item_at(item, "sources", 0))
+            table_add_detail(&table, arena_format(arena, "from %s", join_sources(arena, item)));
     }
+    table_print(&table);
+    for (size_t i = 0; (item = item_at(variant, "notes", i)); i++)
+        report_result("  note: %s", json_object_get_string(item));
 }
 
 static void print_table(struct arena *arena, json_object *model) {
@@ -91,9 +82,8 @@ enum exit_status command_inspect(const struct invocation *invocation) {
     stair_string_destroy(description);
     if (!root)
         return report_error("out of memory");
-    const int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
     if (invocation->last[FLAG_JSON])
-        puts(json_object_to_json_string_ext(root, style));
+        print_json(root);
     else
         print_table(invocation->arena, root);
     json_object_put(root);

@@ -4,9 +4,10 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { COMPILE = 1, RUN = 2, TEST = 4, INSPECT = 8, OPT = 16 };
+enum { COMPILE = 1, RUN = 2, TEST = 4, INSPECT = 8, OPT = 16, BENCH = 32, TUNE = 64 };
 
 static const struct command {
     const char *name;
@@ -19,6 +20,9 @@ static const struct command {
     {"run", RUN, command_run, INT_MAX, "ARTIFACT [[NAME=]FILE]...", "Run an artifact on .npy or .pb tensors"},
     {"test", TEST, command_test, INT_MAX, "DIR...", "Compile and check folders in the ONNX model-zoo layout"},
     {"inspect", INSPECT, command_inspect, 1, "ARTIFACT", "Show an artifact's inputs, outputs and kernels"},
+    {"bench", BENCH, command_bench, INT_MAX, "ARTIFACT [[NAME=]FILE]...", "Time an artifact and each of its kernels"},
+    {"tune", TUNE, command_tune, INT_MAX, "MODEL [[NAME=]FILE]...",
+     "Time candidate schedules on a GPU, for `stair compile --tuning`"},
     {"opt", OPT, command_opt, 1, "FILE", "Verify IR text, run passes on it and print it"},
 };
 
@@ -27,18 +31,24 @@ static const struct flag_row {
     unsigned commands;
     const char *help;
 } flags[FLAG_COUNT] = {
-    [FLAG_OUTPUT] = {"-o", "PATH", COMPILE | RUN | OPT, "the file or folder to write; - is standard output"},
-    [FLAG_ARCH] = {"--arch", "LIST", COMPILE | TEST | OPT, "from sm_75, sm_80, sm_86, sm_89, sm_90, sm_100, sm_120"},
-    [FLAG_PRECISION] = {"--precision", "tf32|f16|bf16", COMPILE | TEST | OPT, "put an f32 model on tensor cores"},
-    [FLAG_SHAPE] = {"--shape", "INPUT=1x3x224x224", COMPILE | TEST, "fix an input's shape"},
-    [FLAG_DIM] = {"--dim", "NAME=N|MIN..MAX[:TYPICAL]", COMPILE | TEST, "fix or bound a named dimension"},
-    [FLAG_BIND] = {"--bind", "INPUT=FILE", COMPILE | TEST, "turn an input into a constant"},
+    [FLAG_OUTPUT] = {"-o", "PATH", COMPILE | RUN | OPT | TUNE, "the file or folder to write; - is standard output"},
+    [FLAG_ARCH] = {"--arch", "LIST", COMPILE | TEST | TUNE | OPT,
+                   "from sm_75, sm_80, sm_86, sm_89, sm_90, sm_100, sm_120"},
+    [FLAG_PRECISION] = {"--precision", "tf32|f16|bf16", COMPILE | TEST | TUNE | OPT,
+                        "put an f32 model on tensor cores"},
+    [FLAG_SHAPE] = {"--shape", "INPUT=1x3x224x224", COMPILE | TEST | TUNE, "fix an input's shape"},
+    [FLAG_DIM] = {"--dim", "NAME=N|MIN..MAX[:TYPICAL]", COMPILE | TEST | TUNE, "fix or bound a named dimension"},
+    [FLAG_BIND] = {"--bind", "INPUT=FILE", COMPILE | TEST | TUNE, "turn an input into a constant"},
     [FLAG_EMIT] = {"--emit", "STAGE", COMPILE, "stop at graph, loop, tile, thread, llvm, ptx or cubin"},
-    [FLAG_NAIVE] = {"-O0", NULL, COMPILE | TEST | OPT, "use the naive, unfused lowering"},
-    [FLAG_SET] = {"--set", "KEY=VALUE", COMPILE | TEST | OPT, "override a choice of the lowering"},
+    [FLAG_NAIVE] = {"-O0", NULL, COMPILE | TEST | TUNE | OPT, "use the naive, unfused lowering"},
+    [FLAG_SET] = {"--set", "KEY=VALUE", COMPILE | TEST | TUNE | OPT, "override a choice of the lowering"},
+    [FLAG_TUNING] = {"--tuning", "FILE", COMPILE | TEST, "use the schedules that `stair tune` found"},
+    [FLAG_CANDIDATES] = {"--candidates", "N", TUNE, "how many schedules to try for each kernel (6)"},
+    [FLAG_REHEARSE] = {"--rehearse", NULL, TUNE, "with no GPU, rank by the emulator's instruction counts"},
     [FLAG_PASSES] = {"--passes", "A,B", OPT, "the passes to run, in order"},
     [FLAG_FORMAT] = {"--format", "npy|pb", RUN, "the format of the outputs (npy)"},
-    [FLAG_DEVICE] = {"--device", "DEVICE", RUN | TEST, "cuda, cuda:N, emu, emu:sm_90 or auto (the default)"},
+    [FLAG_DEVICE] = {"--device", "DEVICE", RUN | TEST | BENCH | TUNE,
+                     "cuda, cuda:N, emu, emu:sm_90 or auto (the default)"},
     [FLAG_CHECK] = {"--check", NULL, RUN | TEST, "look for races, overruns and uninitialised reads"},
     [FLAG_NO_GRAPHS] = {"--no-graphs", NULL, RUN | TEST, "launch kernels one by one, not as a CUDA graph"},
     [FLAG_STATS] = {"--stats", "FILE", RUN, "write the emulator's counts as JSON"},
@@ -46,8 +56,19 @@ static const struct flag_row {
     [FLAG_ATOL] = {"--atol", "X", TEST, "each element's absolute tolerance"},
     [FLAG_REL_L2] = {"--rel-l2", "X", TEST, "the largest relative L2 error of an output"},
     [FLAG_UPDATE] = {"--update", NULL, TEST, "write the results as the expected outputs"},
-    [FLAG_JSON] = {"--json", NULL, INSPECT, "print JSON"},
+    [FLAG_RUNS] = {"--runs", "N", BENCH, "how many runs to time"},
+    [FLAG_JSON] = {"--json", NULL, INSPECT | BENCH, "print JSON"},
 };
+
+enum exit_status command_read_count(const struct invocation *invocation, enum flag flag, int most, int *count) {
+    const char *text = invocation->last[flag];
+    char *end = NULL;
+    long number = text ? strtol(text, &end, 10) : 0;
+    if (text && (*end || number < 1 || number > most))
+        return report_usage("%s takes a whole number from 1 to %d, not '%s'", flags[flag].name, most, text);
+    *count = (int)number;
+    return EXIT_DONE;
+}
 
 static void print_overview(FILE *stream) {
     fprintf(stream, "usage: stair COMMAND ...\n\n");

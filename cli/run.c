@@ -7,10 +7,14 @@
 #include <string.h>
 
 enum exit_status command_create_device(const struct invocation *invocation, stair_device **device) {
-    const char *name = invocation->last[FLAG_DEVICE] ? invocation->last[FLAG_DEVICE] : "auto";
     unsigned flags = (invocation->last[FLAG_CHECK] ? STAIR_DEVICE_CHECK : 0) |
                      (invocation->last[FLAG_STATS] ? STAIR_DEVICE_STATS : 0) |
                      (invocation->last[FLAG_NO_GRAPHS] ? STAIR_DEVICE_NO_GRAPHS : 0);
+    return command_open_device(invocation, flags, device);
+}
+
+enum exit_status command_open_device(const struct invocation *invocation, unsigned flags, stair_device **device) {
+    const char *name = invocation->last[FLAG_DEVICE] ? invocation->last[FLAG_DEVICE] : "auto";
     stair_status status = stair_device_create(name, flags, device);
     if (status != STAIR_OK)
         return report_status(status, stair_last_error());
@@ -40,16 +44,22 @@ static stair_status add_output(struct arena *arena, const stair_model *model, st
     return stair_executor_set_output(executor, index, output->data, output->bytes, STAIR_HOST);
 }
 
-stair_status command_execute(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
-                             struct host_tensor **outputs, struct error *error) {
+stair_status command_create_executor(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
+                                     struct host_tensor **outputs, stair_executor **executor) {
     *outputs = ARENA_ARRAY(arena, struct host_tensor, stair_model_output_count(model));
-    stair_executor *executor = NULL;
-    stair_status status = stair_executor_create(model, &executor);
+    stair_status status = stair_executor_create(model, executor);
     for (int i = 0; i < stair_model_input_count(model) && status == STAIR_OK; i++)
-        status = stair_executor_set_input(executor, i, (stair_dtype)inputs[i].dtype, inputs[i].rank, inputs[i].shape,
+        status = stair_executor_set_input(*executor, i, (stair_dtype)inputs[i].dtype, inputs[i].rank, inputs[i].shape,
                                           inputs[i].data, STAIR_HOST);
     for (int i = 0; i < stair_model_output_count(model) && status == STAIR_OK; i++)
-        status = add_output(arena, model, executor, i, &(*outputs)[i]);
+        status = add_output(arena, model, *executor, i, &(*outputs)[i]);
+    return status;
+}
+
+stair_status command_execute(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
+                             struct host_tensor **outputs, struct error *error) {
+    stair_executor *executor = NULL;
+    stair_status status = command_create_executor(arena, model, inputs, outputs, &executor);
     report_progress("running", 0, 0);
     if (status == STAIR_OK)
         status = stair_executor_run(executor);
@@ -112,6 +122,17 @@ static bool assign_paths(const struct invocation *invocation, const stair_model 
                                               invocation->operands.count - 1, count, input_names(arena, model));
 }
 
+bool command_read_inputs(const struct invocation *invocation, const stair_model *model, struct host_tensor *inputs,
+                         struct error *error) {
+    const char **paths = ARENA_ARRAY(invocation->arena, const char *, stair_model_input_count(model));
+    if (!assign_paths(invocation, model, paths, error))
+        return false;
+    for (int i = 0; i < stair_model_input_count(model); i++)
+        if (!host_tensor_read(invocation->arena, paths[i], &inputs[i], error))
+            return false;
+    return true;
+}
+
 static void print_summary(struct arena *arena, const struct host_tensor *tensor) {
     enum { SHOWN = 6 };
     struct text line = {.arena = arena};
@@ -142,13 +163,9 @@ static bool run_model(const struct invocation *invocation, const stair_model *mo
     struct arena *arena = invocation->arena;
     const char *folder = invocation->last[FLAG_OUTPUT];
     int count = stair_model_input_count(model);
-    const char **paths = ARENA_ARRAY(arena, const char *, count);
     struct host_tensor *inputs = ARENA_ARRAY(arena, struct host_tensor, count), *outputs = NULL;
-    if (!assign_paths(invocation, model, paths, error))
+    if (!command_read_inputs(invocation, model, inputs, error))
         return false;
-    for (int i = 0; i < count; i++)
-        if (!host_tensor_read(arena, paths[i], &inputs[i], error))
-            return false;
     if (command_execute(arena, model, inputs, &outputs, error) != STAIR_OK)
         return error_prefix(error, "%s: ", invocation->operands.items[0]);
     if (folder && !file_make_folder(folder, error))

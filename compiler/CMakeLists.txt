@@ -3,7 +3,9 @@ add_library(stair_compiler SHARED ${sources})
 add_library(Stair::compiler ALIAS stair_compiler)
 stair_expose_folder(stair_compiler compiler)
 target_include_directories(stair_compiler INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(stair_compiler PRIVATE stair_frontend stair_lower stair_codegen stair_ir stair_runtime)
+find_library(STAIR_JSON_C libjson-c.a REQUIRED)
+target_link_libraries(stair_compiler PRIVATE stair_frontend stair_lower stair_codegen stair_ir stair_runtime
+                                             ${STAIR_JSON_C})
 target_link_options(stair_compiler PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(stair_compiler PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 

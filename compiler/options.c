@@ -1,6 +1,8 @@
 // The compiler handle: its options and its callbacks.
 #include "compiler/options.h"
 
+#include "compiler/tuning_file.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +29,11 @@ const char *compiler_emit_name(enum emit emit) {
 void compiler_progress(const struct stair_compiler *compiler, const char *stage, int done, int total) {
     if (compiler->progress)
         compiler->progress(compiler->progress_context, stage, done, total);
+}
+
+void compiler_note(const struct stair_compiler *compiler, const char *message) {
+    if (compiler->diagnose)
+        compiler->diagnose(compiler->diagnose_context, STAIR_SEVERITY_NOTE, message);
 }
 
 void compiler_warn(const struct stair_compiler *compiler, const char *message) {
@@ -192,6 +199,20 @@ stair_status stair_compiler_set_option(stair_compiler *compiler, const char *key
     else
         compiler->is_paranoid = value[0] == '1';
     return STAIR_OK;
+}
+
+static stair_status add_tuning_guarded(struct stair_compiler *compiler, struct json_file *json, const char *path) {
+    if (setjmp(compiler->on_exhaustion))
+        return compiler_out_of_memory(compiler);
+    return tuning_file_read(compiler, json, path) ? STAIR_OK : compiler_fail(compiler, STAIR_ERROR_FILE);
+}
+
+stair_status stair_compiler_add_tuning(stair_compiler *compiler, const char *path) {
+    BEGIN_OPTION(compiler, path);
+    struct json_file json = {0};
+    stair_status status = add_tuning_guarded(compiler, &json, path);
+    json_file_close(&json);
+    return status;
 }
 
 static stair_status add_dimension(struct stair_compiler *compiler, struct import_dimension dimension) {

@@ -34,6 +34,7 @@ const char *compiler_emit_name(enum emit emit);
 const struct gpu *compiler_default_gpu(const struct stair_compiler *compiler);
 
 void compiler_progress(const struct stair_compiler *compiler, const char *stage, int done, int total);
+void compiler_note(const struct stair_compiler *compiler, const char *message);
 void compiler_warn(const struct stair_compiler *compiler, const char *message);
 // Reports the message in `compiler->error`, and returns `status`.
 stair_status compiler_fail(struct stair_compiler *compiler, stair_status status);

@@ -1,4 +1,7 @@
 // The whole of a compile: read a model, lower it for each architecture, generate code, write the result.
+#include "compiler/pipeline.h"
+
+#include "compiler/tuning_file.h"
 #include "compiler/writer.h"
 #include "frontend/onnx.h"
 #include "ir/text.h"
@@ -14,6 +17,7 @@ struct job {
     const char *input, *output, *passes;
     // What a failure is reported as.
     stair_status failure;
+    bool is_tuned;
     struct ir_context context;
     struct mapped_file file;
     struct writer writer;
@@ -86,7 +90,7 @@ static struct lower_options options_for(const struct job *job, const struct ir_m
     return options;
 }
 
-static struct ir_module *lower(const struct job *job, struct ir_module *module, enum ir_level level, int variant) {
+static struct ir_module *lower(struct job *job, struct ir_module *module, enum ir_level level, int variant) {
     struct lower_options options = options_for(job, module, variant);
     struct ir_pipeline pipeline = lower_pipeline(module->level, level, &options);
     pipeline.paranoid |= job->compiler->is_paranoid;
@@ -94,6 +98,8 @@ static struct ir_module *lower(const struct job *job, struct ir_module *module, 
     struct ir_module *lowered = ir_run_pipeline(module, &pipeline, job->error);
     if (!lowered)
         error_prefix(job->error, "%s: ", job->input);
+    else if (job->is_tuned)
+        tuning_report_unused(job->compiler, &job->context.arena, lowered);
     return lowered;
 }
 
@@ -122,12 +128,27 @@ static bool write_module(struct job *job, const struct ir_module *module) {
     return file_write(job->output, text_string(&text), text.length, job->error);
 }
 
-// Each kernel is an LLVM module of its own. The lines between them are those that LLVM's split-file cuts at.
 static bool write_llvm(struct job *job, const struct compiled_module *compiled) {
-    struct text text = {.arena = &job->context.arena};
-    for (int i = 0; i < compiled->module->kernels.count; i++)
-        text_format(&text, ";--- %s.ll\n%s", compiled->module->kernels.items[i]->name, compiled->code[i].llvm);
-    return file_write(job->output, text_string(&text), text.length, job->error);
+    char *text = codegen_link_llvm(compiled->code, compiled->module->kernels.count, job->error);
+    bool is_written = text && file_write(job->output, text, strlen(text), job->error);
+    free(text);
+    return is_written;
+}
+
+// Tuning acts between the loop and tile levels. Returns whether this compile gets there.
+static bool check_tuning(struct job *job, const struct ir_module *model) {
+    const struct stair_compiler *compiler = job->compiler;
+    if (compiler->lowering.tuned_count == 0)
+        return false;
+    if (model->level > IR_LOOP || compiler->emit < EMIT_TILE) {
+        compiler_warn(compiler, "tuning: the entries are unused, as they act between the loop and tile levels");
+        return false;
+    }
+    const struct gpu *only = options_for(job, model, 0).gpu;
+    bool has_list = compiler->gpus.count > 1;
+    tuning_report_other_architectures(compiler, &job->context.arena, has_list ? compiler->gpus.items : &only,
+                                      has_list ? compiler->gpus.count : 1);
+    return true;
 }
 
 static bool check_emit(struct job *job, const struct ir_module *module) {
@@ -147,6 +168,7 @@ static bool compile(struct job *job) {
     struct ir_module *model = read_module(job);
     if (!model || !check_emit(job, model))
         return false;
+    job->is_tuned = check_tuning(job, model);
     if (emit <= EMIT_THREAD) {
         struct ir_module *lowered = (int)emit == (int)model->level ? model : lower(job, model, (enum ir_level)emit, 0);
         return lowered && write_module(job, lowered);
@@ -204,7 +226,8 @@ static stair_status run_job(struct job job, bool (*work)(struct job *job)) {
     job.error = &job.compiler->error;
     job.error->failed = false;
     job.failure = STAIR_ERROR_COMPILE;
-    job.writer = (struct writer){.compiler = job.compiler, .arena = &job.context.arena};
+    job.writer.compiler = job.compiler;
+    job.writer.arena = &job.context.arena;
     ir_context_init(&job.context, &job.compiler->on_exhaustion);
     stair_status status = run_guarded(&job, work);
     writer_release(&job.writer);
@@ -215,6 +238,13 @@ static stair_status run_job(struct job job, bool (*work)(struct job *job)) {
 
 stair_status stair_compiler_compile(stair_compiler *compiler, const char *model, const char *output) {
     return run_job((struct job){.compiler = compiler, .input = model, .output = output}, compile);
+}
+
+stair_status pipeline_compile_to(struct stair_compiler *compiler, const char *model, int descriptor) {
+    struct job job = {.compiler = compiler, .input = model, .output = "a candidate"};
+    job.writer.output =
+        (struct output_file){.is_open = true, .is_direct = true, .descriptor = descriptor, .path = job.output};
+    return run_job(job, compile);
 }
 
 stair_status stair_compiler_run_passes(stair_compiler *compiler, const char *input, const char *passes,

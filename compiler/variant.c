@@ -10,6 +10,7 @@ struct serialiser {
     VECTOR(Plan__Buffer *) buffers;
     VECTOR(const struct ir_node *) recipes;
     VECTOR(Plan__Step *) steps;
+    VECTOR(char *) notes;
     // By node id, for nodes that are buffers.
     uint32_t *buffer_numbers;
     // From a kernel's name to its place in `kernels`.
@@ -176,6 +177,7 @@ static void add_launch(struct serialiser *serialiser, const struct ir_node *node
     step->grid = ARENA_ARRAY(arena, uint32_t, 3);
     step->grid[0] = plan_add_index(serialiser->plan, node->launch.blocks);
     step->grid[1] = step->grid[2] = plan_add_constant(serialiser->plan, 1);
+    step->flops = node->launch.flops ? plan_add_index(serialiser->plan, node->launch.flops) : 0;
     step->n_arguments = (size_t)node->operand_count;
     step->arguments = ARENA_ARRAY(arena, Plan__Argument *, node->operand_count);
     for (int i = 0; i < node->operand_count; i++)
@@ -216,6 +218,7 @@ static void add_node(struct serialiser *serialiser, const struct ir_node *node) 
         serialiser->zeroed_bytes =
             index_round_up(add_slice(serialiser, node, PLAN__BUFFER__KIND__ZEROED, serialiser->zeroed_bytes), 16);
         break;
+    case OP_NOTE: VECTOR_PUSH(serialiser->arena, &serialiser->notes, (char *)node->name); break;
     case OP_LAUNCH: add_launch(serialiser, node); break;
     case OP_FOR:
     case OP_WHEN: add_control(serialiser, node); break;
@@ -280,6 +283,8 @@ bool plan_add_variant(struct plan_builder *builder, const struct ir_module *modu
     variant->n_buffers = (size_t)serialiser.buffers.count;
     variant->kernels = serialiser.kernels;
     variant->n_kernels = (size_t)module->kernels.count;
+    variant->notes = serialiser.notes.items;
+    variant->n_notes = (size_t)serialiser.notes.count;
     variant->steps = serialiser.steps.items;
     variant->n_steps = (size_t)serialiser.steps.count;
     VECTOR_PUSH(arena, &builder->variants, variant);

@@ -52,12 +52,26 @@ static bool add_variants(struct writer *writer, struct plan_builder *builder, st
     return true;
 }
 
+// The operand types are part of a tensor-core instruction's name.
+static Plan__Kernel__Unit find_unit(const char *ptx) {
+    const char *instruction = strstr(ptx, "wgmma.mma_async.");
+    instruction = instruction ? instruction : strstr(ptx, "mma.sync.");
+    if (!instruction)
+        return PLAN__KERNEL__UNIT__CORES;
+    size_t length = strcspn(instruction, " \t\n");
+    if (memmem(instruction, length, ".tf32", strlen(".tf32")))
+        return PLAN__KERNEL__UNIT__TENSOR_TF32;
+    return memmem(instruction, length, ".bf16", strlen(".bf16")) ? PLAN__KERNEL__UNIT__TENSOR_BF16
+                                                                 : PLAN__KERNEL__UNIT__TENSOR_F16;
+}
+
 static bool add_code(struct arena *arena, struct container_writer *container, Plan__Variant *variant,
                      const struct codegen_kernel *code) {
     const char *exclusive_target = arena_format(arena, "\n.target %sa", variant->arch);
     for (size_t i = 0; i < variant->n_kernels; i++) {
         Plan__Kernel *kernel = variant->kernels[i];
         variant->is_exclusive |= strstr(code[i].ptx, exclusive_target) != NULL;
+        kernel->unit = find_unit(code[i].ptx);
         kernel->registers = (uint32_t)code[i].registers;
         kernel->spill_bytes = (uint32_t)code[i].spill_bytes;
         kernel->ptx = container_add(container, code[i].ptx, strlen(code[i].ptx));
@@ -73,7 +87,7 @@ bool writer_write_artifact(struct writer *writer, const struct compiled_module *
     struct error *error = &writer->compiler->error;
     struct container_writer *container = container_writer_create(writer->arena, &writer->output, error);
     struct plan_builder builder;
-    if (!output_open(&writer->output, path, error) || !container_begin(container, "") ||
+    if ((!writer->output.is_open && !output_open(&writer->output, path, error)) || !container_begin(container, "") ||
         !add_variants(writer, &builder, container, modules, count))
         return false;
     for (int i = 0; i < count; i++)
@@ -85,13 +99,13 @@ bool writer_write_artifact(struct writer *writer, const struct compiled_module *
            output_commit(&writer->output, error);
 }
 
-static bool write_kernels(const struct writer *writer, const Plan__Plan *plan, const Plan__Variant *variant,
-                          const struct codegen_kernel *code, const char *folder) {
+static bool write_kernels(struct writer *writer, const Plan__Plan *plan, const Plan__Variant *variant,
+                          const struct codegen_kernel *code) {
     bool is_ptx = writer->compiler->emit == EMIT_PTX;
     for (size_t i = 0; i < variant->n_kernels; i++) {
         const char *name = plan_json_kernel_file(writer->arena, plan, variant, variant->kernels[i],
                                                  compiler_emit_name(writer->compiler->emit));
-        if (!file_write(arena_format(writer->arena, "%s/%s", folder, name), is_ptx ? code[i].ptx : code[i].cubin,
+        if (!folder_add(&writer->folder, name, is_ptx ? code[i].ptx : code[i].cubin,
                         is_ptx ? strlen(code[i].ptx) : code[i].cubin_bytes, &writer->compiler->error))
             return false;
     }
@@ -102,7 +116,6 @@ bool writer_write_folder(struct writer *writer, const struct compiled_module *mo
     struct error *error = &writer->compiler->error;
     struct container_writer *weights = container_writer_create(writer->arena, &writer->output, error);
     struct plan_builder builder;
-    // The weights, which are the likeliest to fail, are written before anything in the folder is replaced.
     if (!file_make_folder(path, error) ||
         !output_open(&writer->output, arena_format(writer->arena, "%s/" PLAN_JSON_WEIGHTS_FILE, path), error) ||
         !add_variants(writer, &builder, weights, modules, count))
@@ -110,15 +123,18 @@ bool writer_write_folder(struct writer *writer, const struct compiled_module *mo
     Plan__Plan plan = plan_builder_finish(&builder);
     struct text json = {.arena = writer->arena};
     plan_json_print(&json, &plan, compiler_emit_name(writer->compiler->emit));
+    if (!folder_begin(&writer->folder, writer->arena, path, error))
+        return false;
     for (int i = 0; i < count; i++)
-        if (!write_kernels(writer, &plan, plan.variants[i], modules[i].code, path))
+        if (!write_kernels(writer, &plan, plan.variants[i], modules[i].code))
             return false;
-    return output_commit(&writer->output, error) &&
-           file_write(arena_format(writer->arena, "%s/plan.json", path), json.bytes, json.length, error);
+    return folder_add(&writer->folder, "plan.json", json.bytes, json.length, error) &&
+           folder_commit(&writer->folder, &writer->output, error);
 }
 
 void writer_release(struct writer *writer) {
     output_discard(&writer->output);
+    folder_release(&writer->folder);
     free(writer->weight);
     writer->weight = NULL;
 }

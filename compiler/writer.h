@@ -3,6 +3,7 @@
 #define STAIR_COMPILER_WRITER_H
 
 #include "codegen/codegen.h"
+#include "compiler/folder.h"
 #include "compiler/options.h"
 #include "support/file.h"
 
@@ -17,7 +18,9 @@ struct compiled_module {
 struct writer {
     struct stair_compiler *compiler;
     struct arena *arena;
+    // An artifact goes here instead of to its path if this is open already.
     struct output_file output;
+    struct folder_update folder;
     void *weight;
 };
 

@@ -143,6 +143,11 @@ static stair_status put_variant(struct description *description, const Plan__Var
         text_put(json, i ? ", " : "");
         put_kernel(json, variant->kernels[i], &description->kernels[i]);
     }
+    text_put(json, "], \"notes\": [");
+    for (size_t i = 0; i < variant->n_notes; i++) {
+        text_put(json, i ? ", " : "");
+        text_quote(json, variant->notes[i]);
+    }
     text_put(json, "]}");
     return STAIR_OK;
 }
@@ -155,10 +160,7 @@ static stair_status put_model(struct description *description, const struct stai
     *values = (struct plan_values){.plan = plan, .multiprocessors = model->variant ? model->device.multiprocessors : 1};
     values->symbols = ARENA_ARRAY(json->arena, int64_t, plan->n_symbols);
     values->expressions = ARENA_ARRAY(json->arena, int64_t, plan->n_expressions);
-    for (size_t i = 0; i < plan->n_symbols; i++)
-        values->symbols[i] =
-            plan->symbols[i]->kind == PLAN__SYMBOL__KIND__DIMENSION ? plan->symbols[i]->typical : PLAN_UNDEFINED;
-    plan_evaluate(values);
+    plan_evaluate_typical(values);
 
     text_put(json, "{\"producer\": ");
     text_quote(json, plan->producer);
@@ -183,6 +185,25 @@ static stair_status put_model_guarded(struct description *description, const str
     if (setjmp(*on_exhaustion))
         return STATUS_NO_MEMORY();
     return put_model(description, model);
+}
+
+stair_status stair_model_typical_shape(const stair_model *model, int input, int64_t *shape) {
+    REQUIRE_ARGUMENT(stair_model_input(model, input), "there is no such input");
+    const Plan__Plan *plan = model->plan;
+    const Plan__Tensor *tensor = plan->inputs[input];
+    REQUIRE_ARGUMENT(shape || tensor->n_shape == 0, "the shape is NULL");
+    int64_t *numbers = calloc(plan->n_symbols + plan->n_expressions + 1, sizeof *numbers);
+    if (!numbers)
+        return STATUS_NO_MEMORY();
+    struct plan_values values = {plan, numbers, numbers + plan->n_symbols, 1};
+    plan_evaluate_typical(&values);
+    bool is_possible = plan_tensor_bytes(&values, tensor) >= 0;
+    for (size_t axis = 0; axis < tensor->n_shape; axis++)
+        shape[axis] = values.expressions[tensor->shape[axis]];
+    free(numbers);
+    if (!is_possible)
+        return STATUS_FAIL(STAIR_ERROR_INPUT, "the typical size of '%s' is negative or too large", tensor->name);
+    return STAIR_OK;
 }
 
 stair_status stair_model_describe(const stair_model *model, char **json) {

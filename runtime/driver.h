@@ -38,6 +38,10 @@
     X(stream_destroy, "cuStreamDestroy_v2", PFN_cuStreamDestroy_v4000)                                                 \
     X(stream_synchronize, "cuStreamSynchronize", PFN_cuStreamSynchronize_v2000)                                        \
     X(stream_is_capturing, "cuStreamIsCapturing", PFN_cuStreamIsCapturing_v10000)                                      \
+    X(event_create, "cuEventCreate", PFN_cuEventCreate_v2000)                                                          \
+    X(event_destroy, "cuEventDestroy_v2", PFN_cuEventDestroy_v4000)                                                    \
+    X(event_record, "cuEventRecord", PFN_cuEventRecord_v2000)                                                          \
+    X(event_elapsed, "cuEventElapsedTime", PFN_cuEventElapsedTime_v2000)                                               \
     X(graph_create, "cuGraphCreate", PFN_cuGraphCreate_v10000)                                                         \
     X(graph_destroy, "cuGraphDestroy", PFN_cuGraphDestroy_v10000)                                                      \
     X(graph_add_launch, "cuGraphAddKernelNode_v2", PFN_cuGraphAddKernelNode_v12000)                                    \

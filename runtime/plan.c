@@ -33,6 +33,14 @@ void plan_evaluate(struct plan_values *values) {
     }
 }
 
+void plan_evaluate_typical(struct plan_values *values) {
+    for (size_t i = 0; i < values->plan->n_symbols; i++) {
+        const Plan__Symbol *symbol = values->plan->symbols[i];
+        values->symbols[i] = symbol->kind == PLAN__SYMBOL__KIND__DIMENSION ? symbol->typical : PLAN_UNDEFINED;
+    }
+    plan_evaluate(values);
+}
+
 int64_t plan_tensor_bytes(const struct plan_values *values, const Plan__Tensor *tensor) {
     int64_t bytes = dtype_size((enum dtype)tensor->dtype);
     bool is_empty = false;

@@ -34,6 +34,8 @@ struct plan_values {
 
 // Computes `expressions` from `symbols`.
 void plan_evaluate(struct plan_values *values);
+// The same, after giving each dimension its typical size.
+void plan_evaluate_typical(struct plan_values *values);
 // Returns -1 for a shape that is negative, undefined or larger than PLAN_MAX_BYTES.
 int64_t plan_tensor_bytes(const struct plan_values *values, const Plan__Tensor *tensor);
 // Adds the sizes, such as " (with batch = 2)", to the thread's error message.

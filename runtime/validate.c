@@ -110,6 +110,7 @@ static void check_step(struct validator *validator, const Plan__Step *step) {
     expect(validator, (has_body || !step->body_steps) && (step->kind == PLAN__STEP__KIND__IF || !step->else_steps),
            "a step has a body that its kind does not take");
     check_uses(validator, &step->value, 1);
+    check_uses(validator, &step->flops, 1);
     check_uses(validator, step->grid, step->n_grid);
     check_arguments(validator, step);
     switch (step->kind) {

@@ -35,6 +35,9 @@ STAIR_API stair_status stair_compiler_set_optimization(stair_compiler *compiler,
 STAIR_API stair_status stair_compiler_set_emit(stair_compiler *compiler, const char *stage);
 // Overrides a choice of the lowering, for tests and tuning. Keys may change between releases.
 STAIR_API stair_status stair_compiler_set_option(stair_compiler *compiler, const char *key, const char *value);
+// Reads a file from stair_compiler_tune. A later file's entry replaces an earlier one for the same kernel. A file that
+// is malformed or too new gives STAIR_ERROR_FILE, and each compile warns of entries that it could not use.
+STAIR_API stair_status stair_compiler_add_tuning(stair_compiler *compiler, const char *path);
 
 STAIR_API stair_status stair_compiler_set_shape(stair_compiler *compiler, const char *input, int rank,
                                                 const int64_t *shape);
@@ -54,7 +57,11 @@ STAIR_API int stair_compiler_example_of(const stair_compiler *compiler, const ch
 
 // ---- Callbacks, made on the calling thread. NULL removes one.
 
-typedef enum stair_severity { STAIR_SEVERITY_WARNING = 1, STAIR_SEVERITY_ERROR = 2 } stair_severity;
+typedef enum stair_severity {
+    STAIR_SEVERITY_NOTE = 0,
+    STAIR_SEVERITY_WARNING = 1,
+    STAIR_SEVERITY_ERROR = 2
+} stair_severity;
 typedef void stair_diagnostic_callback(void *context, stair_severity severity, const char *message);
 // `total` is 0 for a stage that has no count.
 typedef void stair_progress_callback(void *context, const char *stage, int done, int total);
@@ -70,6 +77,18 @@ STAIR_API stair_status stair_compiler_compile(stair_compiler *compiler, const ch
 // Reads IR text, verifies it, runs a comma-separated list of passes (NULL for none) and writes IR text.
 STAIR_API stair_status stair_compiler_run_passes(stair_compiler *compiler, const char *input, const char *passes,
                                                  const char *output);
+
+enum {
+    // Ranks by the emulator's instruction counts, and marks the file as a rehearsal.
+    STAIR_TUNE_REHEARSE = 1
+};
+
+// Times each kernel's best `candidates` schedules (0 for the default, else 2 to 64) on the GPU `device`, named as for
+// stair_device_create (NULL for the default), and writes a tuning file. The inputs are the compiler's examples, or are
+// made up. A candidate whose outputs disagree with the default's is reported and left out. With no GPU the result is
+// STAIR_ERROR_NO_DEVICE. `flags` is 0 or STAIR_TUNE_REHEARSE. Tuning files that were added are ignored.
+STAIR_API stair_status stair_compiler_tune(stair_compiler *compiler, const char *model, const char *device,
+                                           int candidates, unsigned flags, const char *output);
 
 #ifdef __cplusplus
 }

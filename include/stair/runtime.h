@@ -112,6 +112,8 @@ STAIR_API const stair_tensor_info *stair_model_input(const stair_model *model, i
 STAIR_API const stair_tensor_info *stair_model_output(const stair_model *model, int index);
 // The index of the input of that name, or -1.
 STAIR_API int stair_model_find_input(const stair_model *model, const char *name);
+// Writes one size for each of an input's axes, with each dimension at the size that the model was tuned for.
+STAIR_API stair_status stair_model_typical_shape(const stair_model *model, int input, int64_t *shape);
 
 STAIR_API const char *stair_tensor_name(const stair_tensor_info *tensor);
 STAIR_API stair_dtype stair_tensor_dtype(const stair_tensor_info *tensor);
@@ -155,6 +157,11 @@ STAIR_API stair_status stair_executor_prepare(stair_executor *executor);
 STAIR_API stair_status stair_executor_run(stair_executor *executor);
 // Waits for the executor's stream, and reports a kernel's failure.
 STAIR_API stair_status stair_executor_synchronize(stair_executor *executor);
+
+// Runs the model with the current inputs and outputs, and gives what `stair bench --json` prints: the work of each
+// kernel and, on a GPU, its time and the latency of `runs` replays (0 has the number chosen). The emulator runs once
+// and gives no times; see stair_device_stats. It waits for the stream, which must not be under capture.
+STAIR_API stair_status stair_executor_bench(stair_executor *executor, int runs, char **json);
 
 #ifdef __cplusplus
 }

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from tests.cli.mock_gpu import save_products
 from tests.cli.models import FLOAT, A, B, save_arrays, save_difference, save_model
 
 
@@ -78,6 +79,30 @@ def test_text_stages(stair, tmp_path):
     assert "already lowered for sm_90" in stair("compile", "windows.onnx", "--arch", "sm_80", status=1).stderr
     subprocess.run([stair.path, "compile", "-", "-o", "model.stair"], input=text, text=True, check=True)
     np.testing.assert_array_equal(run(stair, *save_arrays(tmp_path, a=A, b=B)), A - B)
+
+
+def test_llvm_is_one_module(stair, tmp_path):
+    stair("compile", save_products(tmp_path / "model.onnx"), "--emit", "llvm", "-o", "model.ll")
+    assert Path("model.ll").read_text().count("define ptx_kernel") == 2
+    subprocess.run(["llvm-as-22", "model.ll"], check=True)
+
+
+def test_inspect_says_why_attention_was_not_fused(stair, tmp_path):
+    nodes = [
+        helper.make_node("MatMul", ["q", "k"], ["scores"]),
+        helper.make_node("Softmax", ["scores"], ["weights"]),
+        helper.make_node("MatMul", ["weights", "v"], ["y"], name="mix"),
+    ]
+    inputs = {"q": (FLOAT, [2, 16, 512]), "k": (FLOAT, [2, 512, 16]), "v": (FLOAT, [2, 16, 512])}
+    stair("compile", save_model(tmp_path / "model.onnx", nodes, inputs, ["y"]), "--arch", "sm_80,sm_90")
+    first, second = stair.inspect("model.stair")["variants"]
+    (note,) = first["notes"]
+    assert "mix" in note
+    assert "is not fused as attention: " in note
+    assert second["notes"] == [note]
+    lines = stair("inspect", "model.stair").stdout.splitlines()
+    assert lines.count(f"  note: {note}") == 2
+    assert max(len(line) for line in lines if note not in line) <= 100
 
 
 def test_never_replaces_its_input(stair, tmp_path):

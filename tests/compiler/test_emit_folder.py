@@ -55,3 +55,34 @@ def test_cubins(stair, model, tmp_path):
     files = {kernel["file"] for kernel in variant["kernels"]}
     assert {path.name for path in folder.iterdir()} == files | {"plan.json", "weights.bin"}
     assert {(folder / file).read_bytes()[:4] for file in files} == {b"\x7fELF"}
+
+
+def contents(folder):
+    return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_new_emit_removes_only_the_old_kernels(stair, model, tmp_path):
+    folder, outside = tmp_path / "kernels", tmp_path / "outside.ptx"
+    stair("compile", model, "--dim", "rows=8", "--arch", "sm_80,sm_90", "--emit", "ptx", "-o", folder)
+    plan = json.loads((folder / "plan.json").read_text())
+    plan["variants"][0]["kernels"] += [{"file": "../outside.ptx"}, {"file": "notes.txt"}]
+    (folder / "plan.json").write_text(json.dumps(plan))
+    for path in (outside, folder / "mine.ptx", folder / "notes.txt"):
+        path.write_text("kept")
+    stair("compile", model, "--dim", "rows=9", "--arch", "sm_80", "--emit", "ptx", "-o", folder)
+    (variant,) = json.loads((folder / "plan.json").read_text())["variants"]
+    files = {kernel["file"] for kernel in variant["kernels"]}
+    assert set(contents(folder)) == files | {"plan.json", "weights.bin", "mine.ptx", "notes.txt"}
+    assert outside.exists()
+
+
+def test_a_failed_emit_leaves_the_folder_as_it_was(stair, model, tmp_path):
+    folder = tmp_path / "kernels"
+    command = ["compile", model, "--dim", "rows=200", "--emit", "ptx", "-o", folder]
+    stair(*command, "--arch", "sm_80")
+    last = folder / json.loads((folder / "plan.json").read_text())["variants"][0]["kernels"][-1]["file"]
+    last.unlink()
+    last.mkdir()
+    before = contents(folder)
+    assert last.name in stair(*command, "--arch", "sm_86", status=1).stderr
+    assert contents(folder) == before

@@ -1,0 +1,221 @@
+// Compiles, runs and measures one candidate of a model.
+#include "compiler/trial.h"
+
+#include "compiler/pipeline.h"
+#include "support/sample.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static stair_status check_runtime(const struct trial_rig *rig, stair_status status) {
+    if (status == STAIR_OK)
+        return STAIR_OK;
+    error_set(&rig->compiler->error, "%s: %s", rig->model_path, stair_last_error());
+    return compiler_fail(rig->compiler, status);
+}
+
+static stair_status refuse_scratch(const struct trial_rig *rig) {
+    error_set(&rig->compiler->error, "cannot keep a candidate in memory: %s", strerror(errno));
+    return compiler_fail(rig->compiler, STAIR_ERROR_MEMORY);
+}
+
+// The artifact never has a name, so a tuner that is killed leaves nothing behind.
+static stair_status compile_into(struct trial_rig *rig, int descriptor) {
+    int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return refuse_scratch(rig);
+    TRY(pipeline_compile_to(rig->compiler, rig->model_path, copy));
+    char path[64];
+    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    return file_map(&rig->artifact, path, &rig->compiler->error) ? STAIR_OK
+                                                                 : compiler_fail(rig->compiler, STAIR_ERROR_FILE);
+}
+
+stair_status trial_load(struct trial_rig *rig) {
+    int descriptor = memfd_create("stair-candidate", MFD_CLOEXEC);
+    if (descriptor < 0)
+        return refuse_scratch(rig);
+    stair_status status = compile_into(rig, descriptor);
+    close(descriptor);
+    TRY(status);
+    // A new device starts the emulator's counts again.
+    TRY(check_runtime(rig, stair_device_create(rig->device_name, STAIR_DEVICE_STATS, &rig->device)));
+    return check_runtime(rig,
+                         stair_model_load_bytes(rig->device, rig->artifact.bytes, rig->artifact.size, &rig->model));
+}
+
+void trial_release(struct trial_rig *rig) {
+    json_file_close(&rig->counts);
+    profile_release(&rig->profile);
+    stair_executor_destroy(rig->executor);
+    stair_model_destroy(rig->model);
+    stair_device_destroy(rig->device);
+    file_unmap(&rig->artifact);
+    *rig = (struct trial_rig){rig->compiler, rig->arena, rig->model_path, rig->device_name, rig->inputs};
+}
+
+// No importer pairs the examples of IR text with its inputs, so they go by name or else by position.
+static const struct import_input *find_example(const struct stair_compiler *compiler, const char *name, int position) {
+    for (int i = 0, place = 0; i < compiler->inputs.count; i++) {
+        const struct import_input *given = &compiler->inputs.items[i];
+        const char *own_name = given->model_name ? given->model_name : given->name;
+        if (given->role == IMPORT_EXAMPLE && (own_name[0] ? strcmp(own_name, name) == 0 : place == position))
+            return given;
+        place += given->role == IMPORT_EXAMPLE;
+    }
+    return NULL;
+}
+
+static stair_status make_inputs(struct trial_rig *rig) {
+    struct import_input *inputs = ARENA_ARRAY(rig->arena, struct import_input, stair_model_input_count(rig->model));
+    for (int i = 0; i < stair_model_input_count(rig->model); i++) {
+        const stair_tensor_info *info = stair_model_input(rig->model, i);
+        const struct import_input *example = find_example(rig->compiler, stair_tensor_name(info), i);
+        if (example) {
+            inputs[i] = *example;
+            continue;
+        }
+        int64_t *shape = ARENA_ARRAY(rig->arena, int64_t, stair_tensor_rank(info));
+        TRY(stair_model_typical_shape(rig->model, i, shape));
+        inputs[i] = (struct import_input){
+            .rank = stair_tensor_rank(info), .sizes = shape, .dtype = (enum dtype)stair_tensor_dtype(info)};
+        size_t count = 1;
+        for (int axis = 0; axis < inputs[i].rank; axis++)
+            count *= (size_t)shape[axis];
+        void *data = arena_allocate(rig->arena, count, (size_t)dtype_size(inputs[i].dtype));
+        sample_fill(inputs[i].dtype, data, count, i);
+        inputs[i].data = data;
+    }
+    rig->inputs = inputs;
+    return STAIR_OK;
+}
+
+static stair_status connect_tensors(struct trial_rig *rig, struct trial *trial) {
+    if (!rig->inputs)
+        TRY(make_inputs(rig));
+    TRY(stair_executor_create(rig->model, &rig->executor));
+    for (int i = 0; i < stair_model_input_count(rig->model); i++) {
+        const struct import_input *input = &rig->inputs[i];
+        TRY(stair_executor_set_input(rig->executor, i, (stair_dtype)input->dtype, input->rank, input->sizes,
+                                     input->data, STAIR_HOST));
+    }
+    for (int i = 0; i < stair_model_output_count(rig->model); i++) {
+        const stair_tensor_info *info = stair_model_output(rig->model, i);
+        struct trial_output output = {arena_string(rig->arena, stair_tensor_name(info)),
+                                      (enum dtype)stair_tensor_dtype(info)};
+        size_t bytes = 0;
+        TRY(stair_executor_output_shape(rig->executor, i, NULL, &bytes));
+        output.count = bytes / (size_t)dtype_size(output.dtype);
+        output.data = arena_allocate(rig->arena, bytes, 1);
+        VECTOR_PUSH(rig->arena, &trial->outputs, output);
+        TRY(stair_executor_set_output(rig->executor, i, output.data, bytes, STAIR_HOST));
+    }
+    return STAIR_OK;
+}
+
+static stair_status read_counts(struct trial_rig *rig) {
+    char *text = NULL;
+    TRY(stair_device_stats(rig->device, &text));
+    rig->counts.root = json_tokener_parse(text);
+    stair_string_destroy(text);
+    return rig->counts.root ? STAIR_OK : STATUS_NO_MEMORY();
+}
+
+static int64_t instructions_of(json_object *counts, const char *name) {
+    json_object *kernels = json_object_object_get(counts, "kernels"), *kernel = NULL;
+    for (size_t i = 0; (kernel = json_object_array_get_idx(kernels, i)); i++)
+        if (strcmp(json_object_get_string(json_object_object_get(kernel, "name")), name) == 0)
+            return json_object_get_int64(
+                json_object_object_get(json_object_object_get(kernel, "instructions"), "total"));
+    return 0;
+}
+
+static double find_tolerance(const struct trial_rig *rig, const struct trial *trial) {
+    enum precision precision = rig->compiler->lowering.precision;
+    bool has_bf16 = precision == PRECISION_BF16, is_narrow = precision != PRECISION_MODEL;
+    for (size_t i = 0; i < rig->model->variant->n_kernels; i++) {
+        has_bf16 |= rig->model->variant->kernels[i]->unit == PLAN__KERNEL__UNIT__TENSOR_BF16;
+        is_narrow |= rig->model->variant->kernels[i]->unit != PLAN__KERNEL__UNIT__CORES;
+    }
+    for (int i = 0; i < trial->outputs.count; i++) {
+        has_bf16 |= trial->outputs.items[i].dtype == DTYPE_BF16;
+        is_narrow |= trial->outputs.items[i].dtype == DTYPE_F16;
+    }
+    return has_bf16 ? 4e-2 : is_narrow ? 1e-2 : 1e-4;
+}
+
+static stair_status measure(struct trial_rig *rig, struct trial *trial) {
+    const Plan__Variant *variant = rig->model->variant;
+    bool is_emulated = stair_device_is_emulator(rig->device);
+    TRY(connect_tensors(rig, trial));
+    TRY(profile_measure(&rig->profile, rig->executor, 1));
+    if (is_emulated)
+        TRY(read_counts(rig));
+    trial->cost = rig->profile.back_to_back;
+    for (size_t i = 0; i < variant->n_kernels; i++) {
+        const Plan__Kernel *kernel = variant->kernels[i];
+        int64_t cost = is_emulated ? instructions_of(rig->counts.root, kernel->name) : rig->profile.rows[i].time;
+        trial->cost += is_emulated ? cost : 0;
+        if (rig->profile.rows[i].launches > 0)
+            VECTOR_PUSH(rig->arena, &trial->kernels,
+                        (struct trial_kernel){arena_string(rig->arena, kernel->name),
+                                              arena_string(rig->arena, kernel->schedule), cost});
+    }
+    trial->tolerance = find_tolerance(rig, trial);
+    return STAIR_OK;
+}
+
+stair_status trial_run(struct trial_rig *rig, struct trial *trial) {
+    *trial = (struct trial){0};
+    return check_runtime(rig, measure(rig, trial));
+}
+
+static union scalar element_of(const struct trial_output *output, size_t index) {
+    return scalar_load(output->dtype, output->data + index * (size_t)dtype_size(output->dtype));
+}
+
+static const char *compare_output(struct arena *arena, const struct trial_output *output,
+                                  const struct trial_output *reference, double tolerance) {
+    long double error_squares = 0, reference_squares = 0;
+    for (size_t i = 0; i < output->count; i++) {
+        union scalar got = element_of(output, i), wanted = element_of(reference, i);
+        bool is_real = dtype_is_float(output->dtype);
+        if (is_real && isfinite(got.real) && isfinite(wanted.real)) {
+            error_squares += ((long double)got.real - wanted.real) * ((long double)got.real - wanted.real);
+            reference_squares += (long double)wanted.real * wanted.real;
+        } else if (is_real ? got.real != wanted.real && !(isnan(got.real) && isnan(wanted.real))
+                           : got.integer != wanted.integer) {
+            return arena_format(arena, "element %zu of output '%s' is %g instead of %g", i, output->name,
+                                scalar_to_double(got, output->dtype), scalar_to_double(wanted, output->dtype));
+        }
+    }
+    if (error_squares <= reference_squares * tolerance * tolerance)
+        return NULL;
+    return arena_format(arena, "output '%s' has a relative L2 error of %.3g, above %g", output->name,
+                        (double)sqrtl(error_squares / reference_squares), tolerance);
+}
+
+const char *trial_compare(struct arena *arena, const struct trial *trial, const struct trial *reference) {
+    const char *difference = NULL;
+    for (int i = 0; i < trial->outputs.count && !difference; i++)
+        difference =
+            compare_output(arena, &trial->outputs.items[i], &reference->outputs.items[i], reference->tolerance);
+    return difference;
+}
+
+bool trial_is_telling(const struct trial *trial) {
+    for (const struct trial_output *output = trial->outputs.items; output < trial->outputs.items + trial->outputs.count;
+         output++) {
+        for (size_t i = 0; i < output->count; i++) {
+            double value = scalar_to_double(element_of(output, i), output->dtype);
+            if (isfinite(value) && value != 0)
+                return true;
+        }
+    }
+    return false;
+}

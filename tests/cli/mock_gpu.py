@@ -1,0 +1,36 @@
+"""What tests need to know of mock_driver.c, and a model with two products to time on it."""
+
+import numpy as np
+from onnx import helper
+
+from tests.cli.models import FLOAT, save_model
+
+RNG = np.random.default_rng(0)
+ROWS, WIDTH, HIDDEN = 96, 64, 128
+FIRST, SECOND = (RNG.integers(-2, 3, shape).astype(np.float32) for shape in [(WIDTH, HIDDEN), (HIDDEN, WIDTH)])
+X = RNG.integers(-1, 2, (ROWS, WIDTH)).astype(np.float32)
+Y = np.maximum(X @ FIRST, 0) @ SECOND
+GRAPH_LAUNCH = 2000
+
+
+def mock_gpu(build, arch="sm_80", **settings):
+    folder = build / "tests" / "cli" / "driver"
+    return {"LD_LIBRARY_PATH": str(folder), "STAIR_EMU_ARCH": arch, **{k: str(v) for k, v in settings.items()}}
+
+
+def mock_time(kernel):
+    """The nanoseconds of one launch of a kernel that `stair inspect` describes."""
+    return 3000 + kernel["threads"] + kernel["shared_bytes"] // 4
+
+
+def save_products(path, rows=ROWS):
+    nodes = [
+        helper.make_node("MatMul", ["x", "first"], ["hidden"]),
+        helper.make_node("Relu", ["hidden"], ["active"]),
+        helper.make_node("MatMul", ["active", "second"], ["y"]),
+    ]
+    return save_model(path, nodes, {"x": (FLOAT, [rows, WIDTH])}, ["y"], {"first": FIRST, "second": SECOND})
+
+
+def kernels_of(stair, artifact):
+    return {kernel["name"]: kernel for kernel in stair.inspect(artifact)["variants"][0]["kernels"]}
