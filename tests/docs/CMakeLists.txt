@@ -1,0 +1,1 @@
+stair_pytest(docs COMMAND_ONLY)
