@@ -151,7 +151,7 @@ static bool trace_scores(struct arena *arena, struct match *match, struct elemen
 static const char *match_scores(struct arena *arena, struct match *match) {
     const struct ir_node *values = match->second->operands[1];
     int budget = MOST_STEPS;
-    if (!trace_scores(arena, match, match->logits, &budget))
+    if (!trace_scores(arena, match, match->logits, &budget) || !match->first.node)
         return "the softmax's input is not a pointwise function of a product of queries and keys";
     const struct ir_type *keys = match->first.node->operands[0]->type;
     if (match->sides.count > MOST_SIDES)

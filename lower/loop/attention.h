@@ -24,6 +24,21 @@ struct attention_config {
     bool tma, budgets;
 };
 
+enum { LANE_K, LANE_V };
+
+struct attention_schedule {
+    struct tiler *tiler;
+    struct attention problem;
+    const struct attention_config *config;
+    struct feed feed;   // Keys and values; with TMA, keys alone,
+    struct feed values; // so that each can be released as soon as it is read.
+    const struct ir_type *scores_type, *total_type;
+    // This block's tile of queries, and its run of key tiles, of which the first `clear_steps` need no masking.
+    const struct index *query_tile, *first_step, *steps, *clear_steps;
+    struct ir_node *queries; // Shared.
+    struct ir_node *scores;  // Of the current step.
+};
+
 // attention_match.c
 bool attention_match(const struct tiler *tiler, struct attention *problem);
 
@@ -31,5 +46,11 @@ bool attention_match(const struct tiler *tiler, struct attention *problem);
 // Returns NULL if no tile fits the target.
 const struct attention_config *attention_choose(const struct tiler *tiler, const struct attention *problem);
 const char *attention_describe(struct arena *arena, const struct attention_config *config);
+
+// attention_loops.c
+// The TMA producer's side.
+void attention_produce(struct attention_schedule *self);
+// Runs the main loop, and gives the softmax's final state.
+void attention_accumulate(struct attention_schedule *self, struct ir_node **result);
 
 #endif

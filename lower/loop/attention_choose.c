@@ -99,8 +99,11 @@ const struct attention_config *attention_choose(const struct tiler *tiler, const
                      : loop == MAIN_LOOP_FMA         ? 2
                                                      : 4,
             most = stages_that_fit(tiler, problem, &config);
+        // Overlapped steps hold two tiles of values at once.
+        int fewest = config.tma ? 2 : 1;
+        wanted = wanted < fewest ? fewest : wanted;
         config.stages = most < wanted ? most : wanted;
-        if (candidate->loop != loop || config.stages < 1 || !fits_registers(problem, &config))
+        if (candidate->loop != loop || config.stages < fewest || !fits_registers(problem, &config))
             continue;
         for (config.splits = 1; config.splits <= (problem->causal || config.warps > 4 ? 1 : MOST_SPLITS);
              config.splits *= 2)

@@ -107,12 +107,8 @@ static void wgmma_loop(struct contract_schedule *self, const struct contract_job
         totals[i] = feed_multiply_async(&self->feed, tiles[0], tiles[1 + i], totals[i], true);
     if (ahead)
         fetch(self, job, index_add_by(loop.counter, ahead));
-    if (previous->high >= 0) {
-        totals[0] = feed_await(&self->feed, totals[0], dots);
-        ir_open_region(builder);
-        feed_release(&self->feed, index_add_by(step, -1));
-        tiler_close(self->tiler, (struct ir_node){OP_WHEN, .guards = index_list_of(builder->pool, 1, &previous)});
-    }
+    totals[0] = feed_await(&self->feed, totals[0], dots);
+    feed_release_if(&self->feed, index_add_by(step, -1), previous);
     tiler_close_loop(self->tiler, &loop, totals);
     for (int i = 0; i < dots; i++)
         totals[i] = feed_await(&self->feed, totals[i], 0);

@@ -145,6 +145,14 @@ void feed_release(struct feed *feed, const struct index *step) {
     ir_emit(feed->tiler->builder, (struct ir_node){OP_RELEASE, IR_OPERANDS(feed->ring), .turn = {step}});
 }
 
+void feed_release_if(struct feed *feed, const struct index *step, const struct index *guard) {
+    if (guard->high < 0)
+        return;
+    ir_open_region(feed->tiler->builder);
+    feed_release(feed, step);
+    tiler_close(feed->tiler, (struct ir_node){OP_WHEN, .guards = index_list_of(step->pool, 1, &guard)});
+}
+
 // Registers change hands only between whole warp groups, so with budgets the producer has three idle neighbours.
 void feed_begin_producer(struct feed *feed, bool budgets) {
     feed->tiler->kernel->threads = (feed->warps + (budgets ? 4 : 1)) * WARP_LANES;

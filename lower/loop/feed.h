@@ -44,6 +44,9 @@ void feed_fetch(struct feed *feed, const struct index *step, const struct index 
 void feed_wait(struct feed *feed, const struct index *step, int ahead, struct ir_node **tiles);
 void feed_release(struct feed *feed, const struct index *step);
 
+// The same, only where `guard` holds.
+void feed_release_if(struct feed *feed, const struct index *step, const struct index *guard);
+
 // A TMA kernel is its producer, then its consumers, then feed_end_roles. With `budgets`, registers move from the first
 // to the second.
 void feed_begin_producer(struct feed *feed, bool budgets);

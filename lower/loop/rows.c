@@ -59,14 +59,14 @@ static struct ir_node *attend_slowly(struct tiler *tiler, const struct ir_node *
     struct ir_builder *builder = tiler->builder;
     struct axis_group keys = axis_group_of(attend->variables);
     const struct ir_type *type = tiler_type(tiler, DTYPE_F32);
-    struct ir_node *state[SOFTMAX_PARTS];
+    struct ir_node *state[SOFTMAX_PARTS], *decay = NULL;
     softmax_begin(builder, type, state);
     struct tile_loop loop = tiler_open_loop(tiler, axis_group_size(keys), SOFTMAX_PARTS, state);
     tiler_bind_all(tiler, keys, loop.counter);
     tiler_evaluate(tiler, attend->body);
-    struct ir_node *weight = softmax_step(tiler, tiler_value(tiler, attend->body->results.items[0]), state);
+    struct ir_node *weight = softmax_step(tiler, tiler_value(tiler, attend->body->results.items[0]), state, &decay);
     struct ir_node *value = ir_cast(builder, tiler_value(tiler, attend->body->results.items[1]), DTYPE_F32);
-    state[SOFTMAX_TOTAL] = ir_fma(builder, weight, value, state[SOFTMAX_TOTAL]);
+    state[SOFTMAX_TOTAL] = ir_fma(builder, weight, value, softmax_by_row(tiler, state[SOFTMAX_TOTAL], decay));
     tiler_close_loop(tiler, &loop, state);
     return softmax_finish(tiler, state, attend->attend.zero_nan);
 }
@@ -205,7 +205,7 @@ static void choose_along_rows(const struct tiler *tiler, struct rows_config *con
     config->shape.at[COLUMN] *= resident ? (int)(vectors - 1) / threads + 1 : 2;
     // Rows that a thread takes together share what they all read, such as the vector of a matrix-vector product.
     while (only_reduces(tiler) && config->shape.at[ROW] < 4 * layout_fragment(&config->layout).at[ROW] &&
-           rows / config->shape.at[ROW] >= (int64_t)BUSY_BLOCKS * tiler->sm_count)
+           rows >= (int64_t)BUSY_BLOCKS * tiler->sm_count * config->shape.at[ROW])
         config->shape.at[ROW] *= 2;
 }
 

@@ -31,7 +31,7 @@ static struct ir_node *raise_peak(struct tiler *tiler, struct ir_node **state, s
     return weigh(tiler, old, state[SOFTMAX_PEAK]);
 }
 
-static struct ir_node *by_row(struct tiler *tiler, struct ir_node *tile, struct ir_node *factor) {
+struct ir_node *softmax_by_row(struct tiler *tiler, struct ir_node *tile, struct ir_node *factor) {
     return ir_binary(tiler->builder, OP_MUL, tile, tiler_broadcast(tiler, factor, tile->type));
 }
 
@@ -50,13 +50,14 @@ static struct ir_node *unscaled_product(struct ir_node *logits, double *scale) {
 
 // A bare product of 16-bit operands is scaled and shifted by one fused instruction. That leaves the peak's own exponent
 // off zero by 2^-24 of the peak, which is far less than the operands' rounding has already moved it.
-struct ir_node *softmax_step(struct tiler *tiler, struct ir_node *logits, struct ir_node **state) {
+struct ir_node *softmax_step(struct tiler *tiler, struct ir_node *logits, struct ir_node **state,
+                             struct ir_node **decay) {
     struct ir_builder *builder = tiler->builder;
     double scale = 1;
     struct ir_node *product = unscaled_product(logits, &scale), *weights = NULL;
-    struct ir_node *decay = raise_peak(tiler, state,
-                                       product ? times(builder, tiler_combine(tiler, OP_MAX, product), scale)
-                                               : tiler_combine(tiler, OP_MAX, logits));
+    *decay = raise_peak(tiler, state,
+                        product ? times(builder, tiler_combine(tiler, OP_MAX, product), scale)
+                                : tiler_combine(tiler, OP_MAX, logits));
     if (product) {
         struct ir_node *shift = tiler_broadcast(tiler, times(builder, state[SOFTMAX_PEAK], -M_LOG2E), product->type);
         weights = ir_unary(builder, OP_FAST_EXP2,
@@ -69,9 +70,8 @@ struct ir_node *softmax_step(struct tiler *tiler, struct ir_node *logits, struct
         struct ir_node *slice = tiler_slice(tiler, weights, point_on(COLUMN, column), part);
         state[SOFTMAX_SUM] =
             column ? ir_binary(builder, OP_ADD, state[SOFTMAX_SUM], slice)
-                   : ir_fma(builder, state[SOFTMAX_SUM], tiler_broadcast(tiler, decay, slice->type), slice);
+                   : ir_fma(builder, state[SOFTMAX_SUM], tiler_broadcast(tiler, *decay, slice->type), slice);
     }
-    state[SOFTMAX_TOTAL] = by_row(tiler, state[SOFTMAX_TOTAL], decay);
     return weights;
 }
 
@@ -79,8 +79,8 @@ void softmax_merge(struct tiler *tiler, struct ir_node **state, struct ir_node *
     struct ir_node *decay = raise_peak(tiler, state, other[SOFTMAX_PEAK]);
     struct ir_node *share = weigh(tiler, other[SOFTMAX_PEAK], state[SOFTMAX_PEAK]);
     for (int i = SOFTMAX_SUM; i <= SOFTMAX_TOTAL; i++) {
-        struct ir_node *kept = by_row(tiler, state[i], decay);
-        state[i] = ir_binary(tiler->builder, OP_ADD, kept, by_row(tiler, other[i], share));
+        struct ir_node *kept = softmax_by_row(tiler, state[i], decay);
+        state[i] = ir_binary(tiler->builder, OP_ADD, kept, softmax_by_row(tiler, other[i], share));
     }
 }
 
@@ -88,7 +88,7 @@ struct ir_node *softmax_finish(struct tiler *tiler, struct ir_node *const *state
     struct ir_builder *builder = tiler->builder;
     struct ir_node *sum = tiler_combine(tiler, OP_ADD, state[SOFTMAX_SUM]), *total = state[SOFTMAX_TOTAL];
     struct ir_node *share = ir_binary(builder, OP_DIV, ir_real(builder, sum->type, 1), sum);
-    struct ir_node *result = by_row(tiler, total, share);
+    struct ir_node *result = softmax_by_row(tiler, total, share);
     if (!zero_nan)
         return result;
     struct ir_node *defined =

@@ -9,8 +9,12 @@
 enum { SOFTMAX_PEAK, SOFTMAX_SUM, SOFTMAX_TOTAL, SOFTMAX_PARTS };
 
 void softmax_begin(struct ir_builder *builder, const struct ir_type *total, struct ir_node **state);
-// Takes in a tile of logits and returns their weights. The caller adds the weighted values to the total.
-struct ir_node *softmax_step(struct tiler *tiler, struct ir_node *logits, struct ir_node **state);
+// Takes in a tile of logits and returns their weights. The caller scales the total by `decay`, then adds the weighted
+// values.
+struct ir_node *softmax_step(struct tiler *tiler, struct ir_node *logits, struct ir_node **state,
+                             struct ir_node **decay);
+// Multiplies each row of a tile by its own factor.
+struct ir_node *softmax_by_row(struct tiler *tiler, struct ir_node *tile, struct ir_node *factor);
 // Takes in the state of other keys of the same rows.
 void softmax_merge(struct tiler *tiler, struct ir_node **state, struct ir_node *const *other);
 struct ir_node *softmax_finish(struct tiler *tiler, struct ir_node *const *state, bool zero_nan);
