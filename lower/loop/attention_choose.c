@@ -30,9 +30,10 @@ static int pad_head(enum main_loop loop, struct axis_group head) {
 static int stages_that_fit(const struct tiler *tiler, const struct attention *problem,
                            const struct attention_config *config) {
     int size = dtype_size(problem->dtype);
-    // The queries, the weights unless they stay in registers, and the epilogue's scratch.
+    // The queries, the weights of the clear and the masked steps unless they stay in registers, and the epilogue's
+    // scratch.
     int fixed = config->queries *
-                (config->depth * size + (config->loop == MAIN_LOOP_FMA || size == 4 ? config->keys * size : 0));
+                (config->depth * size + (config->loop == MAIN_LOOP_FMA || size == 4 ? 2 * config->keys * size : 0));
     fixed += SPARE_BYTES + (config->loop == MAIN_LOOP_FMA ? 0
                             : config->tma                 ? config->queries * EPILOGUE_BYTES_PER_ROW
                                                           : 0);

@@ -154,7 +154,7 @@ static void overlapped_step(struct attention_schedule *self, const struct index 
     struct ir_node *scores = start_scores(self, step), *decay = NULL;
     struct ir_node *total = start_values(self, state);
     struct ir_node *weights = weigh(self, finish_scores(self, scores, step, 1), step, clear, state, &decay);
-    // Waiting for the next values here ends ptxas's basic block, or it would move the wait below ahead of the softmax.
+    // With this wait at the top of the next step instead, ptxas moves the wait below ahead of the softmax.
     feed_wait(&self->values, step, 0, &state[WAITING_VALUES]);
     state[SOFTMAX_TOTAL] = softmax_by_row(self->tiler, finish_values(self, total, index_add_by(step, -1)), decay);
     state[WAITING_WEIGHTS] = as_operand(self, weights);
