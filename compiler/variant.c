@@ -228,7 +228,6 @@ static void add_node(struct serialiser *serialiser, const struct ir_node *node) 
         step->message = (char *)node->require.message;
         break;
     }
-    case OP_NOTE:
     // Launches take these as arguments.
     case OP_INDEX:
     case OP_TENSOR_MAP: break;
