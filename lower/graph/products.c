@@ -57,6 +57,14 @@ static struct ir_node *write_contraction(struct product_writer *self, const stru
     return write_sum(self, contract, at);
 }
 
+// The simplify pass scales a 16-bit model's product in f32 and narrows it again. The model wrote no such cast, so in a
+// kernel the score stays wide.
+static bool restores_type(const struct fusion *fusion, const struct ir_node *attention, const struct ir_node *node) {
+    return node->op == OP_CAST && fusion->graph->storage == DTYPE_NONE &&
+           node->type->dtype == attention->operands[0]->type->dtype && node->operands[0]->op == OP_MUL &&
+           node->operands[0]->operands[0] == attention->body->parameters.items[0];
+}
+
 static struct ir_node *write_logit(struct product_writer *self, const struct ir_node *attention, struct ir_node *score,
                                    const struct index_list *at) {
     struct kernel_writer *writer = self->writer;
@@ -72,7 +80,8 @@ static struct ir_node *write_logit(struct product_writer *self, const struct ir_
         const struct ir_type *type = ir_scalar_type(writer->builder.context, element_dtype(node));
         map_put_pointer(&values, node,
                         node->op == OP_CONSTANT ? ir_constant(&writer->builder, type, node->value)
-                                                : element_apply(writer, node, operands));
+                        : restores_type(writer->fusion, attention, node) ? operands[0]
+                                                                         : element_apply(writer, node, operands));
     }
     return ir_cast(&writer->builder, map_get_pointer(&values, scorer->results.items[0]), DTYPE_F32);
 }

@@ -77,7 +77,7 @@ static void sort_variables(const struct index_list *variables, struct attention 
     problem->width = axis_group_of(width);
 }
 
-// What is known of a value where a mask fails: its value, or that it is a score plus a constant.
+// What is known of a value on one side of a mask: its value, or that it is a score plus a constant.
 struct masked {
     bool known, shifted;
     union scalar value;
@@ -102,17 +102,18 @@ static struct masked mask_node(const struct ir_node *node, const struct masked *
         return operands[values[0].integer ? 1 : 2];
     if (node->op == OP_CAST && operands[0].shifted && dtype_is_float(node->type->dtype))
         return operands[0];
-    for (int i = node->op == OP_FMA ? 2 : 0; (node->op == OP_ADD || node->op == OP_FMA) && i < node->operand_count; i++)
-        if (dtype_is_float(node->type->dtype) && (operands[i].known || operands[i].shifted))
-            return (struct masked){false, true, values[i]};
-    return (struct masked){0};
+    struct masked sum = {0};
+    bool adds = (node->op == OP_ADD || node->op == OP_FMA) && dtype_is_float(node->type->dtype);
+    for (int i = node->op == OP_FMA ? 2 : 0; adds && i < node->operand_count; i++)
+        if (operands[i].known || operands[i].shifted)
+            sum = (struct masked){false, true, {.real = sum.value.real + values[i].real}};
+    return sum;
 }
 
-// Hidden keys weigh exactly nothing if they get -inf. A merely huge penalty is enough only when no other mask or bias
-// could give the visible keys one too: a row with every key penalised weighs them all alike.
-static bool can_skip(const struct tiler *tiler, const struct attention *problem, const struct ir_node *holds) {
+// The constant that a logit is, or that is added to its score, where a mask holds or where it fails.
+static double logit_offset(const struct tiler *tiler, const struct attention *problem, const struct ir_node *holds,
+                           bool visible) {
     struct map results = {tiler->builder->arena};
-    bool alone = true;
     ir_for_nodes (node, problem->attend->body) {
         struct masked operands[3] = {0}, *result = ARENA_NEW(results.arena, struct masked);
         for (int i = 0; i < node->operand_count; i++) {
@@ -120,15 +121,23 @@ static bool can_skip(const struct tiler *tiler, const struct attention *problem,
             operands[i] =
                 found ? *found : (struct masked){node->operands[i]->op == OP_CONSTANT, false, node->operands[i]->value};
         }
-        *result = node == holds ? (struct masked){true} : mask_node(node, operands);
+        *result = node == holds ? (struct masked){true, false, {.integer = visible}} : mask_node(node, operands);
         map_put_pointer(&results, node, result);
-        alone &= node == holds || node == problem->v.load ||
-                 (node->op != OP_LOAD && node->op != OP_HOLDS && node->op != OP_INDEX);
     }
     const struct masked *logit = map_get_pointer(&results, problem->attend->body->results.items[0]);
-    if (!logit || !(logit->known || logit->shifted))
-        return false;
-    return logit->value.real == -INFINITY || (alone && logit->value.real <= -dtype_largest(DTYPE_F16));
+    return logit && (logit->known || logit->shifted) ? logit->value.real : 0;
+}
+
+// Hidden keys weigh exactly nothing if they get -inf. A finite penalty is enough only when no other mask or bias could
+// give the visible keys one too, since a row with every key penalised weighs them all alike; and when a score large
+// enough to outweigh it would have lost all meaning to the rounding of its operands.
+static bool can_skip(const struct tiler *tiler, const struct attention *problem, const struct ir_node *holds) {
+    bool alone = true, is_full_precision = problem->dtype == DTYPE_F32 && !problem->dot->dot.tf32;
+    ir_for_nodes (node, problem->attend->body)
+        alone &= node == holds || node == problem->v.load ||
+                 (node->op != OP_LOAD && node->op != OP_HOLDS && node->op != OP_INDEX);
+    double hidden = logit_offset(tiler, problem, holds, false), visible = logit_offset(tiler, problem, holds, true);
+    return hidden == -INFINITY || (alone && visible - hidden >= (is_full_precision ? 1e9 : dtype_largest(DTYPE_F16)));
 }
 
 static void find_causal_mask(const struct tiler *tiler, struct attention *problem) {
