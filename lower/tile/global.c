@@ -113,8 +113,19 @@ static struct ir_node *load_piece(struct access *access, const struct piece *pie
                                               .integer = piece->constant});
 }
 
+// A scalar is a tile of one element, which every thread holds.
+static const struct ir_type *as_tile(const struct distributor *self, const struct ir_type *type) {
+    if (type->kind == IR_TILE)
+        return type;
+    struct layout layout = {.counts[LAYOUT_LANE] = LANE_BITS};
+    while (1 << layout.counts[LAYOUT_WARP] < self->team.warps)
+        layout.counts[LAYOUT_WARP]++;
+    return ir_tile_type(self->builder.context, IR_TILE, type->dtype, (struct point){{1, 1}}, &layout);
+}
+
 void distribute_load(struct distributor *self, const struct ir_node *node) {
-    struct access access = begin(self, node, node->type->layout, ir_tile_shape(node->type));
+    const struct ir_type *type = as_tile(self, node->type);
+    struct access access = begin(self, node, type->layout, ir_tile_shape(type));
     struct ir_node **registers = new_registers(self, node);
     struct piece piece;
     for (int first = 0; first < access.count; first++) {
@@ -128,7 +139,7 @@ void distribute_load(struct distributor *self, const struct ir_node *node) {
 }
 
 void distribute_store(struct distributor *self, const struct ir_node *node) {
-    const struct ir_type *type = node->operands[1]->type;
+    const struct ir_type *type = as_tile(self, node->operands[1]->type);
     struct access access = begin(self, node, type->layout, ir_tile_shape(type));
     struct ir_node *owns = thread_bits_clear(self, layout_repeating_threads(type->layout)), *lanes[WIDEST_BYTES];
     struct piece piece;

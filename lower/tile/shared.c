@@ -199,10 +199,34 @@ void distribute_read(struct distributor *self, const struct ir_node *node) {
                                      {{(int)node->read.row, (int)node->read.column}}});
 }
 
+struct tenancy {
+    const struct ir_node *share;
+    int start;
+    int last_use; // A node's id, or INT32_MAX unless every use is a plain read in the share's own region.
+};
+
+static void note_use(struct ir_node *node, void *state) {
+    struct tenancy *tenancy = state;
+    for (int i = 0; i < node->operand_count; i++)
+        if (node->operands[i] == tenancy->share && tenancy->last_use < INT32_MAX)
+            tenancy->last_use = node->op == OP_READ && node->parent == tenancy->share->parent ? node->id : INT32_MAX;
+    for (int i = 0; node->body && i < node->body->results.count; i++)
+        if (node->body->results.items[i] == tenancy->share)
+            tenancy->last_use = INT32_MAX;
+}
+
+// A tile takes the memory of an earlier one of its type that will not be read again.
 void distribute_share(struct distributor *self, const struct ir_node *node) {
-    int start = shared_reserve(self, ir_shared_bytes(node->type), TILE_ALIGNMENT);
-    struct ir_node *base = thread_with(self, OP_ADD, self->shared_base, start);
-    if (self->loop_depth)
+    const void *key[] = {node->type, self->team.variable};
+    const struct tenancy *earlier = map_get(&self->memo, (const void *)key, sizeof key);
+    bool reuses = earlier && earlier->last_use < node->id;
+    struct tenancy *tenancy = ARENA_NEW(self->builder.arena, struct tenancy);
+    *tenancy = (struct tenancy){node, reuses ? earlier->start
+                                             : shared_reserve(self, ir_shared_bytes(node->type), TILE_ALIGNMENT)};
+    ir_walk(self->source->body, note_use, tenancy);
+    map_put(&self->memo, (const void *)key, sizeof key, tenancy);
+    struct ir_node *base = thread_with(self, OP_ADD, self->shared_base, tenancy->start);
+    if (self->loop_depth || reuses)
         thread_barrier(self);
     transfer(self,
              (struct transfer){true, node->operands[0]->type, node->type, base, registers_of(self, node->operands[0])});
