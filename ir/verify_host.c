@@ -53,6 +53,7 @@ bool verify_rule_launch(struct verifier *verifier, const struct ir_node *node) {
     VERIFY(verifier->module->level == IR_THREAD || index_is(node->launch.blocks, 0),
            "blocks must be 0 above the thread level");
     VERIFY(node->launch.blocks->high >= 0, "blocks cannot be negative");
+    VERIFY(node->launch.flops->high >= 0, "flops cannot be negative");
     if (!expect_no_result(verifier, node) ||
         !expect_count(verifier, "arguments", node->operand_count, kernel->body->parameters.count))
         return false;

@@ -1,0 +1,1 @@
+stair_lit(lower_lit)
