@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from tests.cases.arrays import eighths, f32
 from tests.cases.model import Case, op
@@ -22,8 +23,10 @@ def test_a_narrowed_activation_reaches_its_own_maximum(check_case):
         op("MatMul", ["x", "w"], "product"),
         op("ReduceMax", ["product"], "peak", axes=[1]),
         op("Concat", ["product", "product"], "twice", axis=1),
-        op("GreaterOrEqual", ["twice", "peak"], "y"),
+        op("GreaterOrEqual", ["twice", "peak"], "is_peak"),
+        op("Cast", ["is_peak"], "chosen", to=TensorProto.FLOAT),
+        op("MatMul", ["chosen", "table"], "y"),
     ]
-    product = x @ w
-    outputs = [("product", product), ("y", np.tile(product == product.max(1, keepdims=True), 2))]
-    check_case(Case(nodes, {"x": x}, outputs, {"w": w}), "sm_80", "--precision", "f16")
+    product, table = x @ w, f32(eighths(rng, 48, 8))
+    outputs = [("product", product), ("y", np.tile(product == product.max(1, keepdims=True), 2) @ table)]
+    check_case(Case(nodes, {"x": x}, outputs, {"w": w, "table": table}), "sm_80", "--precision", "f16")

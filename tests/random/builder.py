@@ -113,7 +113,9 @@ class Builder:
 
         def fits(other: str) -> bool:
             pairs = zip(shape[::-1], self.shape(other)[::-1], strict=False)
-            return all(a == b or 1 in (a, b) for a, b in pairs) and (other in self.exact or not exact)
+            # Only the steps that take empty operands may meet one.
+            allowed = (other in self.exact or not exact) and (self.values[other].size > 0 or 0 in shape)
+            return allowed and all(a == b or 1 in (a, b) for a, b in pairs)
 
         earlier = [other for other in self.pool if other != name and fits(other)]
         if earlier and self.chance(0.6):

@@ -101,7 +101,7 @@ def in_another_type(b: Builder, x: str) -> str:
     if b.chance(0.5):
         result = b.add("MatMul", cast, b.add("Cast", b.tensor([b.shape(x)[-1], b.size(33)]), to=kind))
     else:
-        result = b.add(b.pick(["ReduceSum", "ReduceMin"]), cast, b.setting([b.axis(x)]))
+        result = b.add(b.pick(["ReduceSum", "ReduceMin"]), cast, b.setting([b.axis(x) % len(b.shape(x))]))
     result = b.add("Cast", result, to=TensorProto.FLOAT)
     b.exact.discard(result)
     return result
