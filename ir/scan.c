@@ -33,13 +33,21 @@ static const char *word_end(const struct parser *parser, const char *at) {
     return at;
 }
 
+// A line ends in LF, CR LF or a lone CR.
+static bool ends_line(const struct parser *parser, const char *at) {
+    return *at == '\n' || (*at == '\r' && byte_at(parser, at + 1) != '\n');
+}
+
 // Moves to the first token at or after `at`.
 static void advance(struct parser *parser, const char *at) {
     parser->on_new_line = false;
     for (bool in_comment = false; at < parser->end; at++) {
-        in_comment = *at != '\n' && (in_comment || (*at == '/' && byte_at(parser, at + 1) == '/'));
-        parser->on_new_line |= *at == '\n';
-        if (!in_comment && *at != ' ' && *at != '\t' && *at != '\r' && *at != '\n')
+        in_comment = !ends_line(parser, at) && (in_comment || (*at == '/' && byte_at(parser, at + 1) == '/'));
+        parser->on_new_line |= ends_line(parser, at);
+        // Text that is pasted from a web page has no-break spaces.
+        if (starts_with(parser, at, "\xc2\xa0"))
+            at++;
+        else if (!in_comment && *at != ' ' && *at != '\t' && *at != '\r' && *at != '\n')
             break;
     }
     parser->at = parser->failed ? parser->end : at;
@@ -59,9 +67,9 @@ void scan_start(struct parser *parser, const char *bytes, size_t length) {
 void scan_locate_error(const struct parser *parser, const char *where) {
     size_t line = 1, column = 1;
     for (const char *at = parser->start; at < where; at++) {
-        line += *at == '\n';
+        line += ends_line(parser, at);
         // The later bytes of a UTF-8 character take no column.
-        column = *at == '\n' ? 1 : column + ((*at & 0xc0) != 0x80);
+        column = ends_line(parser, at) ? 1 : column + ((*at & 0xc0) != 0x80);
     }
     error_prefix(parser->error, "%s:%zu:%zu: ", parser->file, line, column);
 }

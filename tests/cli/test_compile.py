@@ -75,6 +75,8 @@ def test_text_stages(stair, tmp_path):
     text = stair("compile", model, "--emit", "tile", "--arch", "sm_90").stdout
     Path("windows.onnx").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     assert stair("opt", "windows.onnx").stdout == text
+    Path("pasted.sir").write_bytes(("// note\n" + text).replace("\n", "\r").replace(" = ", "\xa0= ").encode())
+    assert stair("opt", "pasted.sir").stdout == text
     assert "tile level, which is past loop" in stair("compile", "windows.onnx", "--emit", "loop", status=1).stderr
     assert "already lowered for sm_90" in stair("compile", "windows.onnx", "--arch", "sm_80", status=1).stderr
     subprocess.run([stair.path, "compile", "-", "-o", "model.stair"], input=text, text=True, check=True)
