@@ -40,6 +40,8 @@ static enum exit_status set_shape(struct arena *arena, stair_compiler *compiler,
     bool is_valid = name != NULL;
     for (; is_valid && *next; rank++)
         is_valid = rank < HOST_TENSOR_MAX_RANK && (rank == 0 || take(&next, "x")) && take_size(&next, &shape[rank]);
+    if (!is_valid && name && strstr(text + strlen(name), ".."))
+        return report_usage("cannot read --shape '%s'; it takes fixed sizes, and --dim NAME=MIN..MAX a range", text);
     if (!is_valid)
         return report_usage("cannot read --shape '%s'; write it as --shape INPUT=1x3x224x224", text);
     return check(compiler, stair_compiler_set_shape(compiler, name, rank, shape));

@@ -58,17 +58,26 @@ static bool check_header(json_object *root, struct error *error) {
     return json_file_member(root, "kernels", json_type_array) || error_set(error, "\"kernels\" must be a list");
 }
 
+// Pasting leaves spaces round a value.
+static const char *copy_trimmed(struct arena *arena, const char *text) {
+    text += strspn(text, " \t");
+    size_t length = strlen(text);
+    while (length > 0 && strchr(" \t", text[length - 1]))
+        length--;
+    return arena_substring(arena, text, length);
+}
+
 static bool read_entry(struct arena *arena, json_object *item, struct tuned_kernel *entry, struct error *error) {
     static const char *const keys[] = {"arch", "name", "schedule"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (!string_member(item, keys[i]))
             return error_set(error, "\"%s\" is missing or is not a string", keys[i]);
-    const struct gpu *gpu = gpu_find(string_member(item, "arch"), error);
+    const struct gpu *gpu = gpu_find(copy_trimmed(arena, string_member(item, "arch")), error);
     if (!gpu)
         return false;
     entry->sm = gpu->target.sm;
-    entry->kernel = arena_string(arena, string_member(item, "name"));
-    entry->schedule = arena_string(arena, string_member(item, "schedule"));
+    entry->kernel = copy_trimmed(arena, string_member(item, "name"));
+    entry->schedule = copy_trimmed(arena, string_member(item, "schedule"));
     return true;
 }
 

@@ -148,6 +148,12 @@ def test_encodings(stair, model, tuning, encoding):
     assert compiled(stair) == schedules(tuning["kernels"])
 
 
+def test_spaces_round_a_value(stair, model, tuning):
+    entries = [{key: f" {value} " for key, value in entry.items()} for entry in tuning["kernels"]]
+    assert compile_with(stair, model, {**tuning, "kernels": entries}) == ""
+    assert compiled(stair) == schedules(tuning["kernels"])
+
+
 def test_bad_files(stair, model, tuning):
     first, text = tuning["kernels"][0], json.dumps(tuning)
     for contents, message in [

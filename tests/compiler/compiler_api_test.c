@@ -61,6 +61,24 @@ static void refuses_bad_options_and_carries_on(void **state) {
     stair_model_destroy(loaded);
 }
 
+static void tuning_leaves_the_options_as_they_were(void **state) {
+    (void)state;
+    stair_compiler *compiler = NULL;
+    const char *path = OUTPUTS "/api.tuning.json";
+    assert_int_equal(stair_compiler_create(&compiler), STAIR_OK);
+    assert_int_equal(stair_compiler_set_emit(compiler, "thread"), STAIR_OK);
+    assert_int_equal(stair_compiler_tune(compiler, model, "emu", 0, 0, path), STAIR_ERROR_NO_DEVICE);
+    assert_int_equal(stair_compiler_tune(compiler, model, "emu", 1, 0, path), STAIR_ERROR_ARGUMENT);
+    assert_int_equal(stair_compiler_tune(compiler, model, NULL, 0, STAIR_TUNE_REHEARSE, path), STAIR_OK);
+    assert_int_equal(stair_compiler_add_tuning(compiler, model), STAIR_ERROR_FILE);
+    assert_int_equal(stair_compiler_add_tuning(compiler, path), STAIR_OK);
+    assert_int_equal(stair_compiler_compile(compiler, model, OUTPUTS "/tuned.sir"), STAIR_OK);
+    assert_int_equal(stair_compiler_run_passes(compiler, OUTPUTS "/tuned.sir", NULL, "/dev/null"), STAIR_OK);
+    stair_model *loaded = NULL;
+    assert_int_equal(stair_model_load(NULL, OUTPUTS "/tuned.sir", &loaded), STAIR_ERROR_ARTIFACT);
+    stair_compiler_destroy(compiler);
+}
+
 struct job {
     pthread_t thread;
     const char *path;
@@ -95,6 +113,7 @@ static void compilers_on_two_threads_agree(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(compilers_on_two_threads_agree),
+                                       cmocka_unit_test(tuning_leaves_the_options_as_they_were),
                                        cmocka_unit_test(refuses_bad_options_and_carries_on)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

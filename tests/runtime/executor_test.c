@@ -378,6 +378,29 @@ static void survives_the_nth_allocation_and_the_nth_driver_call_failing(void **s
         sweep(bench, mode & 1 ? STAIR_DEVICE_CHECK : 0, mode & 2);
 }
 
+// The spy passes the emulator off as a GPU, so this takes the timing path.
+static void bench_survives_failures_and_leaves_the_executor_right(void **state) {
+    struct bench *bench = *state;
+    start(bench, "cuda", 0);
+    assert_runs(bench, 130);
+    const int resources = spy.held_resources;
+    char *json = NULL;
+    assert_fails(stair_executor_bench(bench->executor, -1, &json), STAIR_ERROR_ARGUMENT, "number of runs");
+    for (int nth = 1; nth < 100; nth += 3) {
+        spy.driver_countdown = nth;
+        stair_executor_bench(bench->executor, 2, &json);
+        stair_string_destroy(json);
+        spy.driver_countdown = 0;
+        assert_int_equal(spy.held_resources, resources);
+        assert_runs(bench, 130);
+    }
+    assert_ok(stair_executor_bench(bench->executor, 2, &json));
+    assert_non_null(strstr(json, "\"name\": \"(copies and fills)\""));
+    stair_string_destroy(json);
+    assert_true(steps_is_right(&bench->data));
+    assert_int_equal(spy.held_resources, resources);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -394,6 +417,7 @@ int main(void) {
         TEST(picks_the_newest_variant_that_runs),
         TEST(opens_a_gpu_by_number),
         TEST(check_finds_what_the_shared_workspace_hides),
+        TEST(bench_survives_failures_and_leaves_the_executor_right),
         TEST(survives_the_nth_allocation_and_the_nth_driver_call_failing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
