@@ -92,7 +92,7 @@ bool tuning_file_read(struct stair_compiler *compiler, struct json_file *json, c
     VECTOR(struct tuned_kernel) entries = {0};
     struct map schedules = {.arena = arena};
     for (size_t i = 0; i < json_object_array_length(items); i++) {
-        struct tuned_kernel entry = {0};
+        struct tuned_kernel entry = {.kernel = "", .schedule = ""};
         if (!read_entry(arena, json_object_array_get_idx(items, i), &entry, error))
             return error_prefix(error, "%s: entry %zu of \"kernels\": ", path, i + 1);
         const char *key = arena_format(arena, "%d %s", entry.sm, entry.kernel),

@@ -17,7 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name): NVIDIA's names.
+// NOLINTBEGIN(readability-*-naming,readability-*-parameter-name,misc-use-internal-linkage): NVIDIA chose these.
 #undef cuEventElapsedTime
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 
@@ -159,4 +159,4 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
     *milliseconds = (float)((double)(find(end)->time - find(start)->time) / 1e6);
     return result;
 }
-// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(readability-*-naming,readability-*-parameter-name,misc-use-internal-linkage)
