@@ -35,23 +35,39 @@ def rotate(b: Builder, x: str) -> str:
     return b.add("Add", *(b.add("Mul", part, b.tensor([length, width], 0.8, scale=0.5)) for part in (x, turned)))
 
 
-def mask_scores(b: Builder, scores: str) -> tuple[str, bool]:
-    """Also says whether a row may have no key left."""
-    *batch, queries, keys = b.shape(scores)
-    kind, penalty = b.pick(["causal", "causal", "padding", "random"]), b.pick([-np.inf, -np.inf, -65504, -512])
-    if kind == "causal":
-        visible = np.tri(queries, keys, b.pick([0, 1, max(keys - queries, 0)]), bool)
-    else:
-        shape = [size if b.chance(0.5) else 1 for size in batch] + [queries if kind == "random" else 1, keys]
-        visible = b.rng.random(shape) < 0.6
-        visible[..., b.integer(0, keys - 1)] |= penalty != -np.inf or b.chance(0.5)
-    mask, hidden = b.leaf(visible, b.chance(0.7 if kind == "causal" else 0.2)), b.setting(penalty, np.float32)
+def positions(b: Builder, x: str, axis: int) -> str:
+    return b.add("Range", b.setting(0), b.add("Gather", b.add("Shape", x), b.setting(axis)), b.setting(1))
+
+
+def causal_mask(b: Builder, scores: str) -> str:
+    *_, queries, keys = b.shape(scores)
+    offset = b.pick([0, 0, 1, -1, max(keys - queries, 0), max(keys - queries, 0)])
     if b.chance(0.5):
-        scores = b.add("Where", mask, scores, hidden, extreme=True)
-    else:
-        bias = b.add("Where", mask, b.setting(0, np.float32), hidden, extreme=True)
-        scores = b.add("Add", scores, bias, extreme=True)
-    return scores, not visible.any(-1).all()
+        return b.leaf(np.tri(queries, keys, offset, bool), b.chance(0.9))
+    rows = b.add("Unsqueeze", b.add("Add", positions(b, scores, -2), b.setting(offset)), b.setting([1]))
+    return b.add("LessOrEqual", positions(b, scores, -1), rows)
+
+
+def irregular_mask(b: Builder, scores: str) -> str:
+    *batch, queries, keys = b.shape(scores)
+    shape = [size if b.chance(0.5) else 1 for size in batch] + [b.pick([1, 1, queries]), keys]
+    mask = b.leaf(b.rng.random(shape) < 0.7, b.chance(0.2))
+    if b.chance(0.6):
+        return mask
+    places = b.pick([np.arange(keys), np.arange(keys)[::-1], np.arange(keys) // 2])
+    return b.add("Gather", mask, positions(b, scores, -1) if b.chance(0.4) else b.setting(places), axis=-1)
+
+
+def mask_scores(b: Builder, scores: str) -> tuple[str, bool]:
+    """Also says whether a row has no key left."""
+    mask = b.pick([causal_mask, causal_mask, irregular_mask])(b, scores)
+    mask = b.add("And", mask, irregular_mask(b, scores)) if b.chance(0.2) else mask
+    is_blind = not b.values[mask].any(-1).all()
+    hidden = b.setting(-np.inf if is_blind else b.pick([-np.inf, -np.inf, -1e30, -65504, -512]), np.float32)
+    if b.chance(0.5):
+        return b.add("Where", mask, scores, hidden, extreme=True), is_blind
+    bias = b.add("Where", mask, b.setting(0, np.float32), hidden, extreme=True)
+    return b.add("Add", scores, bias, extreme=True), is_blind
 
 
 def attend(b: Builder, q: str, k: str, v: str) -> str:
@@ -75,8 +91,9 @@ def attention(b: Builder, x: str) -> str:
     require(len(b.shape(x)) >= 2)
     *batch, _, width = b.shape(x)
     batch = [size if b.chance(0.8) else 1 for size in batch]
-    k = x if b.chance(0.25) else b.tensor([*batch, b.size(130), width], 0.1)
-    v = k if b.chance(0.25) else b.tensor([*batch, b.shape(k)[-2], b.size(65)], 0.1)
+    keys = b.pick([b.size(), b.size(), b.shape(x)[-2], 130, 260])
+    k = x if b.chance(0.25) else b.tensor([*batch, keys, width], 0.1)
+    v = k if b.chance(0.25) else b.tensor([*batch, b.shape(k)[-2], b.pick([width, b.size(65)])], 0.1)
     return attend(b, x, k, v)
 
 
@@ -147,6 +164,14 @@ def residual_norm(b: Builder, x: str) -> str:
     return result
 
 
+@step(2)
+def bottleneck(b: Builder, x: str) -> str:
+    """An activation that both a product and a later sum read."""
+    hidden = steps.unary(b, project(b, x, b.size(65)))
+    total = b.add("Add", hidden, project(b, hidden, b.shape(hidden)[-1]))
+    return project(b, total, b.size(33))
+
+
 @step(4)
 def branches(b: Builder, x: str) -> str:
     """A concat of computed values, which their kernels can write in place."""
@@ -187,6 +212,9 @@ def find_the_peak(b: Builder, x: str) -> str:
 def long_chain(b: Builder, x: str) -> str:
     """Enough loads and work to pass the limits on what is computed again."""
     require(b.values[x].size <= 2000)
+    if b.shape(x) and b.chance(0.3):
+        sources = [x, steps.unary(b, x), b.tensor(b.shape(x))]
+        return b.add("Concat", *(b.pick(sources) for _ in range(b.integer(15, 35))), axis=b.axis(x))
     for _ in range(b.integer(4, 18)):
         x = b.add(b.pick(["Add", "Sub", "Max"]), x, b.tensor(b.shape(x), scale=0.25))
     return b.add("Erf", x)

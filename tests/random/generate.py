@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from tests.random import blocks  # noqa: F401 (it adds to STEPS)
+from tests.random import blocks
 from tests.random.builder import Builder
 from tests.random.graph import EXTREME, MODES, Dimension, Graph, InvalidGraphError, is_float
 from tests.random.steps import STEPS, TAKES_EMPTY
@@ -24,6 +24,14 @@ def first_input(b: Builder) -> str:
         shape = b.random_shape(len(shape), 1000)
         shape[b.integer(0, len(shape) - 1)] = b.marker = b.pick(MARKERS)
     return b.tensor(shape, constant=0)
+
+
+def first_sequence(b: Builder) -> str:
+    """Long and aligned enough for warp groups and TMA."""
+    length = b.pick([17, 33, 64, 65, 130, 160])
+    if b.chance(0.3):
+        length = b.marker = b.pick(MARKERS)
+    return b.tensor([b.pick([1, 1, 2]), length, b.pick([8, 16, 32, 40, 64])], constant=0)
 
 
 def operand(b: Builder) -> str:
@@ -50,7 +58,7 @@ def with_dimension(b: Builder, graph: Graph) -> Graph:
     """The size of the run is the marker, or a smaller one if the graph allows it."""
     # ONNX Runtime does not check that a window still fits, and is unreliable on empty tensors.
     has_windows = any(attribute.name == "kernel_shape" for node in graph.nodes for attribute in node.attribute)
-    high = b.pick([high for high in HIGHS if b.largest_at(high) <= MAX_RESERVED][-3:] + [b.marker])
+    high = b.pick([*[high for high in HIGHS if b.largest_at(high) <= MAX_RESERVED][-3:], b.marker])
     for size in b.pick([1, 2, 8, b.marker, b.marker]), b.marker:
         low = b.pick([0, 1, 1, size, size])
         ranged = replace(graph, dimension=Dimension(b.marker, size, low, high + (low == high), b.integer(low, high)))
@@ -62,17 +70,20 @@ def with_dimension(b: Builder, graph: Graph) -> Graph:
 
 def generate(seed: int, max_steps: int = 6) -> Graph:
     b = Builder(seed)
-    b.pool.append(first_input(b))
-    remaining = b.integer(2, max_steps)
+    is_sequence = b.chance(0.08)
+    b.pool.append(first_sequence(b) if is_sequence else first_input(b))
+    remaining = b.integer(1, max_steps // 2) if is_sequence else b.integer(2, max_steps)
     while remaining:
         x, step = operand(b), b.pick(STEPS)
+        if is_sequence and len(b.pool) == 1:
+            step = b.pick([blocks.attention, blocks.attention, blocks.self_attention, blocks.sibling_products])
         # The nodes of an abandoned step stay behind, unused, until the graph is pruned.
         with suppress(InvalidGraphError):
             if b.values[x].size or step in TAKES_EMPTY:
                 b.pool.append(step(b, x))
                 remaining -= 1
 
-    arch = b.pick(["sm_75", "sm_80", "sm_80", "sm_90", "sm_90"])
+    arch = b.pick(["sm_75", "sm_80", "sm_80", "sm_90", "sm_90"] + ["sm_90"] * 3 * is_sequence)
     graph = Graph(b.nodes, b.inputs, b.constants, b.pool[1:], "f32", arch).pruned()
     used = {name for node in graph.nodes for name in node.input}
     produced = [name for node in graph.nodes for name in node.output if not name.startswith(EXTREME)]
@@ -80,6 +91,7 @@ def generate(seed: int, max_steps: int = 6) -> Graph:
     outputs = [n for n in produced if (n in b.pool and n not in used) or n in b.wanted or b.chance(often)]
     contracts = any(node.op_type in CONTRACTIONS for node in graph.nodes)
     mode = b.pick(["f32", *MODES] if contracts else ["f32"] * 4 + ["native_f16", "native_bf16", "f16"])
+    mode = b.pick(["f16", "bf16", "native_f16", "native_bf16"]) if is_sequence and b.chance(0.5) else mode
     outputs = [outputs[i] for i in b.rng.permutation(len(outputs))]
     graph = replace(graph, outputs=outputs, mode=mode, settings=forced_choices(b))
     return with_dimension(b, graph) if b.marker > 0 else graph

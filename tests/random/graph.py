@@ -129,7 +129,8 @@ class Graph:
         return replace(self, nodes=nodes[::-1], inputs=inputs, constants=constants, dimension=dimension)
 
     def narrow(self, value: Array) -> Array:
-        return value.astype(MODES[self.mode].dtype) if is_float(value) else value
+        with np.errstate(over="ignore"):  # a mask's penalty may become infinite
+            return value.astype(MODES[self.mode].dtype) if is_float(value) else value
 
     def evaluate(self) -> dict[str, Array]:
         """Every value, in f32."""
