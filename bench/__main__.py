@@ -13,14 +13,14 @@ from tests.harness.command import ROOT, CommandError, Stair, build_folder
 
 PAGE = ROOT / "docs" / "performance.md"
 # Each is a module with a function `report`.
-SECTIONS = ["instructions"]
+SECTIONS = ["launches", "instructions", "overlap", "stalls", "memory", "compile_time", "models"]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"default: all of {', '.join(SECTIONS)}")
     parser.add_argument("--write", action="store_true", help="also replace the tables in docs/performance.md")
-    parser.add_argument("--dump", type=Path, metavar="DIR", help="write the SASS of the main loops here")
+    parser.add_argument("--dump", type=Path, metavar="DIR", help="write the main loops' SASS, and every stall, here")
     parser.add_argument("--options", default="", help="for `stair compile`, such as --options='--set candidate=1'")
     args = parser.parse_intermixed_args()
     if unknown := [name for name in args.sections if name not in SECTIONS]:

@@ -32,17 +32,14 @@ MEASURES = [
 
 
 def dump(session: Session, name: str, heading: str, loop: sass.Loop) -> None:
-    if session.dump:
-        session.dump.mkdir(parents=True, exist_ok=True)
-        (session.dump / f"{name}.sass").write_text("\n".join([heading, loop.histogram(), "", *loop.instructions, ""]))
+    session.write_dump(f"{name}.sass", [heading, loop.histogram(), "", *loop.instructions])
 
 
 def count(session: Session, measure: Measure) -> Row:
     program = session.workload(WORKLOADS[measure.kind], measure.arch)
     (kernel,) = program.variant["kernels"]
     loop = sass.main_loop(program.listings[kernel["name"]])
-    rivals = peer.compile_all(measure.kind, measure.arch, session.cached_peer)
-    best = min(rivals, key=lambda rival: rival.loop.instructions_per(1))
+    best = peer.best(measure.kind, measure.arch, session.cached_peer)
     dump(session, f"{measure.kind}_{measure.arch}_stair", kernel["schedule"], loop)
     dump(session, f"{measure.kind}_{measure.arch}_triton", str(best.setting), best.loop)
     ours, theirs = loop.instructions_per(measure.work), best.loop.instructions_per(measure.work)

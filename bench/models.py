@@ -1,6 +1,6 @@
 """Measures compile time, peak memory, launches and emulator time on the zoo's full-size models.
 
-From the checkout's root, after `scripts/setup --tests`, with the pinned environment's Python: python -m bench.models
+A section of `python -m bench`. Run alone, as `python -m bench.models`, it takes other models, sizes and precisions.
 """
 
 import argparse
@@ -14,6 +14,8 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from bench.session import Session, exported
+from bench.table import machine_load
 from tests.cases.zoo.cache import NAMES
 from tests.harness.command import ROOT, Stair, build_folder
 from tests.harness.golden import DATA_SET, MAIN_ARCHITECTURES, MAX_ERROR, precision_options
@@ -71,12 +73,6 @@ def timed(stair: Stair, *arguments: object) -> tuple[float, float]:
     return time.monotonic() - start, usage.ru_maxrss * 1024 / MEGABYTE
 
 
-def export(name: str, size: str) -> Path:
-    """In another process, because a child's peak memory starts from its parent's."""
-    command = [sys.executable, "-m", "tests.cases", "zoo", name, "--size", size]
-    return Path(subprocess.check_output(command, cwd=ROOT, text=True).splitlines()[-1])
-
-
 def measure(stair: Stair, name: str, folder: Path, arch: str, precision: str, repeat: int) -> Measurement:
     with tempfile.TemporaryDirectory() as scratch:
         artifact, data_set = Path(scratch) / "model.stair", folder / DATA_SET
@@ -110,6 +106,11 @@ def measure(stair: Stair, name: str, folder: Path, arch: str, precision: str, re
     )
 
 
+def report(session: Session) -> str:
+    """In a fresh process, because a child's peak memory starts from its parent's."""
+    return subprocess.check_output([sys.executable, "-m", "bench.models"], cwd=ROOT, text=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.models", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=NAMES, default=["resnet50", "bert_base"])
@@ -121,8 +122,8 @@ def main() -> None:
     args = parser.parse_args()
     stair = Stair(build_folder() / "bin" / "stair")
 
-    folders = {name: export(name, args.size) for name in args.models}
-    print(f"{len(os.sched_getaffinity(0))} cores, load average {os.getloadavg()[0]:.1f}\n\n{HEADER}", flush=True)
+    folders = {name: exported(name, args.size) for name in args.models}
+    print(f"{machine_load()}\n\n{HEADER}", flush=True)
     results = []
     for name, arch, precision in itertools.product(args.models, args.arch, args.precision):
         results.append(measure(stair, name, folders[name], arch, precision, args.repeat))

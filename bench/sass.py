@@ -76,3 +76,10 @@ def main_loop(listing: str) -> Loop:
     if not loops:
         raise ValueError("the kernel has no loop on the tensor cores")
     return min(loops, key=lambda loop: loop.instructions_per(1))
+
+
+def global_access_bytes(listing: str) -> list[int]:
+    """What one lane moves, for each load from and store to global memory."""
+    accesses = re.findall(r"\b(?:LDG|STG|LDGSTS)\.\S+", listing)
+    widths = (re.search(r"\.[US]?(8|16|64|128|256)(\.|$)", access) for access in accesses)
+    return [int(width[1]) // 8 if width else 4 for width in widths]

@@ -88,3 +88,8 @@ class Session:
         folder = self.scratch / workload.name
         write_tensors(folder, "input", workload.draw(workload.inputs, seed=0).items())
         return folder
+
+    def write_dump(self, name: str, lines: Sequence[str]) -> None:
+        if self.dump:
+            self.dump.mkdir(parents=True, exist_ok=True)
+            (self.dump / name).write_text("".join(f"{line}\n" for line in lines))

@@ -1,5 +1,6 @@
 """Tables of results as Markdown, and their places in a page of the manual."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,11 @@ def targets(rows: Iterable[Row], beside: str) -> str:
     """`beside` heads the column that gives each figure its context."""
     cells = ((row.measure, row.target, row.figure, row.beside, verdict(row.met)) for row in rows)
     return markdown(("Measure", "Target", "Stair", beside, "Result"), cells)
+
+
+def machine_load() -> str:
+    """Goes above every table of wall-clock times."""
+    return f"On {len(os.sched_getaffinity(0))} cores, at a load average of {os.getloadavg()[0]:.1f}:"
 
 
 def replace_section(page: Path, name: str, text: str) -> None:

@@ -1,5 +1,9 @@
 """The Triton kernels that Stair's are held against. Sizes are constants that the tiles divide, so nothing is masked."""
 
+# An annotation changes what Triton compiles, so only constants have one.
+# ruff: noqa: ANN
+# mypy: ignore-errors
+
 import triton
 import triton.language as tl
 

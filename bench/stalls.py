@@ -1,0 +1,47 @@
+"""Spills, serialised wgmma and shared-memory bank conflicts over the zoo."""
+
+import itertools
+import re
+
+from bench.session import ARCHITECTURES, Session, exported
+from bench.table import Row, targets
+from tests.cases.zoo.cache import NAMES
+from tests.harness.golden import DATA_SET
+
+EMULATED_AT_FULL_SIZE = ["resnet50", "bert_base"]
+MOST_NAMED = 3
+
+
+def summarise(measure: str, examined: int, findings: list[str]) -> Row:
+    named = "; ".join(findings[:MOST_NAMED]) + ("; ..." if len(findings) > MOST_NAMED else "")
+    return Row(measure, "none", f"{len(findings)} ({named})" if findings else "none", str(examined), not findings)
+
+
+def report(session: Session) -> str:
+    compiled = hopper = emulated = 0
+    spills, serialised, conflicts = [], [], []
+    for name, size, arch in itertools.product(NAMES, ("tiny", "full"), ARCHITECTURES):
+        program, where = session.network(name, size, arch), f"{size} {name}, {arch}"
+        schedules = {kernel["name"]: kernel["schedule"] for kernel in program.variant["kernels"]}
+        compiled += len(schedules)
+        hopper += sum("wgmma" in schedule for schedule in schedules.values())
+        for kernel in program.variant["kernels"]:
+            if kernel["spill_bytes"]:
+                spills.append(f"{where}, `{kernel['schedule']}`: {kernel['spill_bytes']} bytes")
+        for kernel in re.findall(r"serialised the wgmma instructions of (\w+)", program.warnings):
+            serialised.append(f"{where}, `{schedules[kernel]}`")
+        if size == "full" and name not in EMULATED_AT_FULL_SIZE:
+            continue
+        for counts in program.count(exported(name, size) / DATA_SET):
+            schedule = schedules[counts["name"]]
+            if schedule.startswith(("contract", "attention")):
+                emulated += 1
+                if (actual := counts["shared_wavefronts"]) > (ideal := counts["shared_ideal_wavefronts"]):
+                    conflicts.append(f"{where}, `{schedule}`: {actual} wavefronts for {ideal}")
+    session.write_dump("stalls.txt", [*spills, *serialised, *conflicts])
+    rows = [
+        summarise("Kernels that spill", compiled, spills),
+        summarise("Kernels whose `wgmma` ptxas serialised", hopper, serialised),
+        summarise("Contraction and attention kernels with a bank conflict", emulated, conflicts),
+    ]
+    return targets(rows, "Kernels examined")
