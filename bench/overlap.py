@@ -6,6 +6,8 @@ from bench import peer, workloads
 from bench.session import ARCHITECTURES, Session
 from bench.table import Row, targets
 
+# A count is a mean over all steps. Two loads in flight are 1 and then 0 in the last two of 32, a mean of 1.91.
+STEADY_SHARE = 0.95
 # Enough heads to fill the chip, and few enough to emulate.
 WORKLOADS = {
     "product": ("4096³ GEMM", workloads.product(peer.SIZE, peer.SIZE, peer.SIZE)),
@@ -17,12 +19,13 @@ def report(session: Session) -> str:
     rows = []
     for (kind, (title, workload)), arch in itertools.product(WORKLOADS.items(), ARCHITECTURES):
         (ours,) = session.workload(workload, arch).count(session.data_set(workload))
-        theirs = peer.count(peer.best(kind, arch, session.cached_peer).setting, arch)
+        theirs = peer.count(peer.best(kind, arch, session.cached_peer, least_stages=3).setting, arch)
         measures = [("tile loads", "loads_in_flight", 2)]
         if (kind, arch) == ("product", "sm_90"):
             measures.append(("`wgmma` groups", "wgmma_groups_in_flight", 1))
         for what, key, least in measures:
-            # A mean, which takes in the steps that fill and drain the pipeline; rounding gives the steady state.
-            met = round(ours[key]) >= least
-            rows.append(Row(f"{title}, {arch}: {what}", f"{least} or more", f"{ours[key]:.2f}", f"{theirs[key]:.2f}", met))
+            met = ours[key] >= least * STEADY_SHARE
+            rows.append(
+                Row(f"{title}, {arch}: {what}", f"{least} or more", f"{ours[key]:.2f}", f"{theirs[key]:.2f}", met)
+            )
     return targets(rows, peer.NAME)

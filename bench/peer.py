@@ -14,7 +14,7 @@ from triton.compiler import ASTSource
 
 from bench import sass, triton_kernels
 from tests.calibration.case import SENTINEL, Buffer, Case, TensorMap, draw, output
-from tests.calibration.driver import device_under_test
+from tests.calibration.driver import emulator
 from tests.calibration.generate import write_case
 from tests.calibration.runner import run_case
 
@@ -112,8 +112,9 @@ def compile_all(kind: str, arch: str, cached: bool) -> list[Compiled]:
     return results
 
 
-def best(kind: str, arch: str, cached: bool) -> Compiled:
-    return min(compile_all(kind, arch, cached=cached), key=lambda compiled: compiled.loop.instructions_per(1))
+def best(kind: str, arch: str, cached: bool, least_stages: int = 1) -> Compiled:
+    eligible = [one for one in compile_all(kind, arch, cached=cached) if one.setting.stages >= least_stages]
+    return min(eligible, key=lambda compiled: compiled.loop.instructions_per(1))
 
 
 def first_block(setting: Setting) -> Case:
@@ -139,5 +140,5 @@ def count(setting: Setting, arch: str) -> dict[str, Any]:
     """The emulator's counts. The result is checked, so the peer is known to do the whole job."""
     with tempfile.TemporaryDirectory() as scratch:
         write_case(Path(scratch), first_block(setting), int(arch.removeprefix("sm_")))
-        (counts,) = run_case(device_under_test(), Path(scratch), stats=1)
+        (counts,) = run_case(emulator(), Path(scratch), stats=1)
     return counts

@@ -3,11 +3,13 @@
 import itertools
 import re
 
+from bench.launches import MOST_LAUNCHES
 from bench.session import ARCHITECTURES, Session, exported
 from bench.table import Row, targets
 from tests.cases.zoo.cache import NAMES
 from tests.harness.golden import DATA_SET
 
+NETWORKS = [(name, "tiny") for name in NAMES] + [(name, "full") for name in MOST_LAUNCHES]
 EMULATED_AT_FULL_SIZE = ["resnet50", "bert_base"]
 MOST_NAMED = 3
 
@@ -20,7 +22,7 @@ def summarise(measure: str, examined: int, findings: list[str]) -> Row:
 def report(session: Session) -> str:
     compiled = hopper = emulated = 0
     spills, serialised, conflicts = [], [], []
-    for name, size, arch in itertools.product(NAMES, ("tiny", "full"), ARCHITECTURES):
+    for (name, size), arch in itertools.product(NETWORKS, ARCHITECTURES):
         program, where = session.network(name, size, arch), f"{size} {name}, {arch}"
         schedules = {kernel["name"]: kernel["schedule"] for kernel in program.variant["kernels"]}
         compiled += len(schedules)

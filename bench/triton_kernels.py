@@ -1,7 +1,7 @@
 """The Triton kernels that Stair's are held against. Sizes are constants that the tiles divide, so nothing is masked."""
 
 # An annotation changes what Triton compiles, so only constants have one.
-# ruff: noqa: ANN
+# ruff: noqa: ANN001, ANN201
 # mypy: ignore-errors
 
 import triton

@@ -43,6 +43,7 @@ def add_binaries(folder: Path) -> None:
 def add_tests(folder: Path) -> None:
     sources = [ROOT / name for name in SOURCES]
     sources += [path for name in TEST_FOLDERS for path in (ROOT / "tests" / name).rglob("*.py")]
+    sources += (ROOT / "bench").rglob("*.py")
     for source in sources:
         copy(source, folder / source.relative_to(ROOT))
     for name in TEST_RUNNER:

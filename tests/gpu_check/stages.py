@@ -1,6 +1,7 @@
-"""Runs the tests on a GPU in stages, carrying on past a failure, and adds each stage to report.md and log.txt."""
+"""Runs the tests and timings on a GPU in stages, carrying on past a failure, and adds each to report.md and log.txt."""
 
 import argparse
+import json
 import os
 import shlex
 import signal
@@ -15,6 +16,8 @@ from importlib.metadata import distributions
 from pathlib import Path
 from xml.etree import ElementTree
 
+from bench.gpu.groups import SUMMARIES
+from bench.table import Row, targets
 from tests.harness.command import ROOT
 
 STAGE_SECONDS, GRACE_SECONDS, COMMAND_SECONDS = 500, 20, 180
@@ -28,6 +31,13 @@ class Stage:
     wrapper: str = ""
 
 
+@dataclass(frozen=True)
+class Timing:
+    summary: str
+    group: str  # of bench.gpu
+    tuned: bool = False
+
+
 def sanitizer(tool: str, count: int) -> Stage:
     # A cubin that does not load is an API error, and the runtime's ordinary way to the PTX.
     wrapper = f"compute-sanitizer --tool {tool} --report-api-errors no --error-exitcode 99"
@@ -37,7 +47,7 @@ def sanitizer(tool: str, count: int) -> Stage:
 
 
 # In the order of what they are worth: whether the emulator was right, then whether the compiler is.
-STAGES = {
+TESTS = {
     "calibration": Stage("the emulator's calibration kernels", "calibration/test_kernels.py"),
     "contractions": Stage("bit-exact GEMM and convolution", "golden/test_gemm.py golden/test_convolution.py"),
     "pitfalls": Stage(
@@ -55,6 +65,12 @@ STAGES = {
     "memcheck": sanitizer("memcheck", 200),
     "racecheck": sanitizer("racecheck", 100),
 }
+TIMINGS = {f"time_{group}": Timing(summary, group) for group, summary in SUMMARIES.items()} | {
+    f"tuned_{group}": Timing(f"time_{group} again, after `stair tune`", group, tuned=True)
+    for group in SUMMARIES
+    if group != "memory"  # its schedules have no candidates to choose from
+}
+STAGES: dict[str, Stage | Timing] = {**TESTS, **TIMINGS}
 
 
 @dataclass
@@ -62,6 +78,7 @@ class Outcome:
     passed: int = 0
     skipped: int = 0
     failures: dict[str, str] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"{self.passed} passed, {len(self.failures)} failed, {self.skipped} skipped"
@@ -83,7 +100,7 @@ def gpu_architecture(device: str) -> str:
 
 
 def describe_machine(device: str) -> str:
-    wanted = {"torch", "transformers", "onnx", "onnxscript", "onnxruntime", "numpy"}
+    wanted = {"torch", "triton", "transformers", "onnx", "onnxscript", "onnxruntime", "numpy"}
     facts = {
         "Device": "the emulator: a rehearsal, which says nothing about a GPU"
         if device.startswith("emu")
@@ -145,19 +162,37 @@ def read_results(path: Path) -> Outcome:
     return outcome
 
 
-def run_stage(stage: Stage, args: argparse.Namespace, environment: Mapping[str, str]) -> Outcome:
+def run_tests(stage: Stage, args: argparse.Namespace, environment: Mapping[str, str]) -> tuple[int | None, Outcome]:
     with tempfile.TemporaryDirectory() as scratch:
         results = Path(scratch) / "results.xml"
         command = [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", f"--junitxml={results}"]
         command += ["-p", "xdist.plugin", f"--numprocesses={args.jobs}", "--dist=worksteal", "--max-worker-restart=50"]
         command += [f"--basetemp={scratch}/tests", *shlex.split(stage.selection), *shlex.split(args.pytest)]
         wrapped = {**environment, "STAIR_TEST_WRAPPER": stage.wrapper}
-        status = run_limited(command, wrapped, args.out / "log.txt", args.seconds)
-        outcome = read_results(results)
+        return run_limited(command, wrapped, args.out / "log.txt", args.seconds), read_results(results)
+
+
+def run_timing(stage: Timing, args: argparse.Namespace, environment: Mapping[str, str]) -> tuple[int | None, Outcome]:
+    """A contest passes if its answers are right. A missed target is in its row, and fails nothing."""
+    with tempfile.NamedTemporaryFile("r") as results:
+        command = [sys.executable, "-m", "bench.gpu", stage.group, "--device", args.device, "--results", results.name]
+        command += [f"--only={args.only}", *(["--tune", str(args.out.resolve() / "tuning")] if stage.tuned else [])]
+        status = run_limited(command, environment, args.out / "log.txt", args.seconds)
+        contests = [json.loads(line) for line in results]
+    rows = [Row(**contest["row"]) for contest in contests if "row" in contest]
+    failures = {contest["name"]: contest["failure"] for contest in contests if "failure" in contest}
+    return status, Outcome(len(rows), 0, failures, rows)
+
+
+def run_stage(stage: Stage | Timing, args: argparse.Namespace, environment: Mapping[str, str]) -> Outcome:
+    if isinstance(stage, Timing):
+        status, outcome = run_timing(stage, args, environment)
+    else:
+        status, outcome = run_tests(stage, args, environment)
     if status is None:
         outcome.failures["the stage"] = f"stopped after {args.seconds:g} s"
     elif not outcome.failures and (status or not outcome.passed):
-        outcome.failures["the stage"] = f"pytest exited with {status} after {outcome.passed} tests passed; see log.txt"
+        outcome.failures["the stage"] = f"it exited with {status} after {outcome.passed} passed; see log.txt"
     return outcome
 
 
@@ -170,6 +205,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=min(len(os.sched_getaffinity(0)), MAX_WORKERS))
     parser.add_argument("--seconds", type=float, default=STAGE_SECONDS, help="the limit for one stage")
     parser.add_argument("--pytest", default="", help="more arguments for pytest, such as --pytest='-k wgmma'")
+    parser.add_argument("--only", default="", metavar="REGEX", help="time only the contests whose names match")
     args = parser.parse_intermixed_args()
     if unknown := [name for name in args.stages if name not in STAGES]:
         parser.error(f"no stage is named {unknown[0]}; there are {', '.join(STAGES)}")
@@ -179,7 +215,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     args = parse_arguments()
     if args.list:
-        print(*(f"{name:14}{stage.summary}" for name, stage in STAGES.items()), sep="\n")
+        print(*(f"{name:17}{stage.summary}" for name, stage in STAGES.items()), sep="\n")
         return 0
     environment, status = test_environment(args.device), 0
     args.out.mkdir(parents=True, exist_ok=True)
@@ -190,9 +226,12 @@ def main() -> int:
             outcome = run_stage(STAGES[name], args, environment)
             heading = f"{name}: {outcome} in {time.monotonic() - start:.0f} s"
             report.write(f"## {heading}\n\n")
+            table = targets(outcome.rows, "Fastest peer") + "\n" if outcome.rows else ""
+            report.write(table)
             for test, message in outcome.failures.items():
                 report.write(f"{test}\n\n```\n{message[-2500:]}\n```\n\n")
             print(heading, *list(outcome.failures)[:10], sep="\n  ", flush=True)
+            print(table, end="", flush=True)
             status |= bool(outcome.failures)
     print(f"The report is {args.out / 'report.md'}")
     return status

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.gpu_check.bundle import write_bundle
-from tests.gpu_check.stages import STAGES
+from tests.gpu_check.stages import TESTS, TIMINGS
 
 # Stands in for compute-sanitizer, which needs a GPU: notes the tool, and runs the command that follows the options.
 SANITIZER = """#!/bin/sh
@@ -46,7 +46,7 @@ def gpu_check(unpacked, tmp_path):
 
 
 def test_every_quick_stage(gpu_check, tmp_path):
-    stages = [name for name in STAGES if name != "full"]
+    stages = [name for name in TESTS if name != "full"]
     status, report, counts = gpu_check(*stages, "--pytest=--sample 2 -m 'not full'")
     assert (status, counts) == (0, dict.fromkeys(stages, (2, 0))), report
     assert "says nothing about a GPU" in report
@@ -57,6 +57,35 @@ def test_every_quick_stage(gpu_check, tmp_path):
 def test_the_full_size_stage(gpu_check):
     status, report, counts = gpu_check("full", "--pytest=--sample 1")
     assert (status, counts) == (0, {"full": (1, 0)}), report
+
+
+def assert_untimed(report, rows):
+    lines = [line for line in report.splitlines() if line.startswith("| ") and not line.startswith("| Measure")]
+    assert len(lines) == rows, report
+    assert all(line.count("right; not timed") == 2 for line in lines), report
+    assert not re.search(r"µs|\bmet\b|missed", report)
+
+
+def test_timing_stages(gpu_check, tmp_path):
+    only = "--only=64x96x64|heads of 64.*causal|layer norm"
+    status, report, counts = gpu_check("tuned_gemm", "time_attention", "time_memory", only)
+    assert (status, counts) == (0, {"tuned_gemm": (1, 0), "time_attention": (1, 0), "time_memory": (1, 0)}), report
+    assert_untimed(report, 3)
+    assert len(list((tmp_path / "out" / "tuning").iterdir())) == 1
+
+
+def test_timing_a_network(gpu_check):
+    status, report, counts = gpu_check("time_resnet50", "--only=batch 1")
+    assert (status, counts) == (0, {"time_resnet50": (1, 0)}), report
+    assert_untimed(report, 1)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("stage", TIMINGS)
+def test_every_timing_stage(gpu_check, stage):
+    status, report, counts = gpu_check(stage)
+    assert status == 0, report
+    assert_untimed(report, counts[stage][0])
 
 
 def test_carries_on_past_a_failure(gpu_check):
