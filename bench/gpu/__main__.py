@@ -31,7 +31,7 @@ def hold(contest: Callable[[Arena], Row], arena: Arena) -> None:
 def hold_apart(name: str, contest: Callable[[Arena], Row], args: argparse.Namespace) -> dict[str, object]:
     """In a process of its own, because a fault spoils the CUDA context. This one never starts CUDA, so it may fork."""
     seconds = KERNEL_SECONDS if args.group in groups.KERNELS else NETWORK_SECONDS
-    tuning = args.tune and args.tune / (re.sub(r"\W+", "_", name) + ".tuning")
+    tuning = args.tune and args.tune / (re.sub(r"\W+", "_", name) + ".json")
     with tempfile.TemporaryDirectory() as scratch:
         arena = Arena(Stair(build_folder() / "bin" / "stair"), args.device, Path(scratch), tuning)
         process = multiprocessing.get_context("fork").Process(target=hold, args=(contest, arena))
