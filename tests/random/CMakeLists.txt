@@ -1,2 +1,3 @@
 stair_pytest(random_generator FILES test_generator.py COMMAND_ONLY SLOW)
 stair_pytest(random_graphs FILES test_graphs.py COMMAND_ONLY PARALLEL SAMPLE 16 FULL)
+stair_pytest(random_tool FILES test_tool.py SLOW)

@@ -92,6 +92,8 @@ def generate(seed: int, max_steps: int = 6) -> Graph:
     contracts = any(node.op_type in CONTRACTIONS for node in graph.nodes)
     mode = b.pick(["f32", *MODES] if contracts else ["f32"] * 4 + ["native_f16", "native_bf16", "f16"])
     mode = b.pick(["f16", "bf16", "native_f16", "native_bf16"]) if is_sequence and b.chance(0.5) else mode
+    if mode == "native_bf16" and any(node.op_type == "Einsum" for node in graph.nodes):  # ONNX does not allow it
+        mode = "native_f16"
     outputs = [outputs[i] for i in b.rng.permutation(len(outputs))]
     graph = replace(graph, outputs=outputs, mode=mode, settings=forced_choices(b))
     return with_dimension(b, graph) if b.marker > 0 else graph

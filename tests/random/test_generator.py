@@ -37,6 +37,8 @@ def test_graphs_are_valid(graphs):
 def test_graphs_are_varied(graphs):
     assert {node.op_type for graph in graphs for node in graph.nodes} >= set(EXPORTED_OPERATORS.split())
     assert {graph.mode for graph in graphs} == set(MODES)
+    assert {graph.arch for graph in graphs} == {"sm_75", "sm_80", "sm_90"}
+    assert any(graph.dimension and graph.dimension.size != graph.dimension.marker for graph in graphs)
     assert any(len(graph.outputs) > 2 for graph in graphs)
     assert any(value.size == 0 for graph in graphs for value in graph.inputs.values())
 
