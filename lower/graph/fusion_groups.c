@@ -19,7 +19,7 @@ enum {
 
 bool fusion_is_weight(const struct fusion *fusion, const struct ir_node *node) {
     unsigned flags = fusion->flags[node->id];
-    return (flags & TENSOR_EVALUABLE) && (flags & TENSOR_HAS_DATA) && node->op != OP_VIEW;
+    return (flags & TENSOR_EVALUABLE) && (flags & TENSOR_HAS_DATA) && node->op != OP_VIEW && !cast_widens(node);
 }
 
 bool fusion_is_packed(const struct fusion *fusion, const struct ir_node *operand) {

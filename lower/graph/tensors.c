@@ -22,6 +22,10 @@ bool view_expands(const struct ir_node *view) {
            index_typical(tensor_count(view)) / 2 >= index_typical(tensor_count(view->operands[0]));
 }
 
+bool cast_widens(const struct ir_node *node) {
+    return node->op == OP_CAST && dtype_size(node->type->dtype) > dtype_size(node->operands[0]->type->dtype);
+}
+
 struct contraction_sizes contraction_sizes(const struct ir_node *contract) {
     int batch = (int)contract->contract.batch, depth = (int)contract->contract.depth;
     struct contraction_sizes sizes;
@@ -69,8 +73,8 @@ static bool worth_evaluating(const struct ir_node *node, struct recipe recipe) {
     if (node->op == OP_REDUCE)
         return tensor_count(node->operands[0])->constant / 2 <= recipe.elements + MOST_WORK;
     // Narrow weights stay narrow.
-    bool widens = node->op == OP_CAST && dtype_size(node->type->dtype) > dtype_size(node->operands[0]->type->dtype);
-    return count <= SMALL_CONSTANT || (!widens && count / 2 <= recipe.elements);
+
+    return count <= SMALL_CONSTANT || (!cast_widens(node) && count / 2 <= recipe.elements);
 }
 
 static void flag_origins(struct arena *arena, const struct ir_module *module, unsigned char *flags) {

@@ -10,6 +10,8 @@ struct ir_node *tensor_under_view(struct ir_node *tensor);
 // Whether a view typically has several times as many elements as its operand: a broadcast or windows.
 bool view_expands(const struct ir_node *view);
 
+// Whether a node is a cast to a larger type.
+bool cast_widens(const struct ir_node *node);
 const struct index_list *reduced_shape(const struct ir_node *reduce);
 // Roughly the instructions that one element of a node takes, its operands aside.
 int operation_cost(const struct ir_node *node);

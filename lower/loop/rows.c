@@ -187,6 +187,11 @@ static bool only_reduces(const struct tiler *tiler) {
     return true;
 }
 
+// Whether few of `threads` would be idle in a row's last round.
+static bool is_well_used(int64_t vectors, int threads) {
+    return (threads - vectors % threads) % threads <= vectors / 8;
+}
+
 // Neighbouring threads read along a row.
 static void choose_along_rows(const struct tiler *tiler, struct rows_config *config, struct axis_group inner, int run) {
     enum { MOST_RESIDENT = 32, MOST_THREADS = 512, BUSY_THREADS = 512, BUSY_BLOCKS = 8 };
@@ -195,8 +200,8 @@ static void choose_along_rows(const struct tiler *tiler, struct rows_config *con
     int threads = power_of_two_at_least((vectors - 1) / each + 1, MOST_THREADS);
     // Fewer threads to a row cost fewer shuffles, but too few leave sectors or the GPU half used.
     while (threads < vectors && threads < MOST_THREADS &&
-           (threads * run < WARP_LANES ||
-            (rows < (int64_t)BUSY_THREADS * tiler->sm_count / threads && 2 * (int64_t)threads <= vectors)))
+           (threads * run < WARP_LANES || (rows < (int64_t)BUSY_THREADS * tiler->sm_count / threads &&
+                                           2 * (int64_t)threads <= vectors && is_well_used(vectors, 2 * threads))))
         threads *= 2;
     bool resident = vectors <= (int64_t)threads * each;
     config->name = resident ? "reduce.resident" : "reduce.streamed";
