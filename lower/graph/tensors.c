@@ -4,8 +4,7 @@
 #include <math.h>
 
 enum {
-    SMALL_CONSTANT = 1 << 16, // Elements that may always be stored in place of their recipe.
-    MOST_WORK = 1 << 22,      // Terms of a reduction or contraction that may be done at compile time.
+    MOST_WORK = 1 << 22, // Terms of a reduction or contraction that may be done at compile time.
     DEEPEST_RECIPE = 64,
 };
 

@@ -4,6 +4,9 @@
 
 #include "ir/ir.h"
 
+// Elements that may always be stored in place of their recipe.
+enum { SMALL_CONSTANT = 1 << 18 };
+
 const struct index *tensor_count(const struct ir_node *tensor);
 // The operand of a view that fills with zero, else the tensor itself.
 struct ir_node *tensor_under_view(struct ir_node *tensor);

@@ -91,7 +91,9 @@ static struct contract_config configure(const struct tiler *tiler, const struct 
 // Windows' addresses take registers, and so does each narrow copy's address and predicate.
 static bool fits_registers(const struct contraction *problem, const struct contract_config *config) {
     enum { MOST_COPIES = 24 };
-    int most = (config->loop == MAIN_LOOP_FMA ? 64 : 128) / (problem->is_plain ? 1 : 2), copies = 0;
+    bool has_spare = problem->is_plain || (config->loop == MAIN_LOOP_WGMMA && problem->operands[0].run == 8 &&
+                                           problem->operands[1].run == 8);
+    int most = (config->loop == MAIN_LOOP_FMA ? 64 : 128) / (has_spare ? 1 : 2), copies = 0;
     for (int i = 0; i <= problem->dot_count; i++)
         copies += config->tile.at[i > 0] * config->depth / problem->operands[i].run;
     copies /= config->warps.at[ROW] * config->warps.at[COLUMN] * WARP_LANES;

@@ -8,6 +8,7 @@ struct rows_config {
     struct axis_group groups[2]; // The parallel variables along each axis. With inner axes, the columns are theirs.
     struct point shape;
     struct layout layout;
+    bool takes_pairs;          // The tile's two halves are neighbours along the rows' second variable from the end.
     const struct index *guide; // The offset by which inner variables are ordered, or NULL.
 };
 
@@ -27,6 +28,23 @@ static struct ir_node *term_of(struct tiler *tiler, const struct ir_node *node) 
                      ir_cast(tiler->builder, tiler_value(tiler, results->items[1]), node->type->dtype));
 }
 
+// Folds a tile into a total of the shape `part`, which may be NULL at first. Products go in by FMA.
+static struct ir_node *take_terms(struct tiler *tiler, enum ir_op combine, struct ir_node *terms, struct point part,
+                                  struct ir_node *total) {
+    bool fuses = combine == OP_ADD && terms->op == OP_MUL && dtype_is_float(terms->type->dtype);
+    for (int column = 0; column < ir_tile_shape(terms->type).at[COLUMN]; column += part.at[COLUMN]) {
+        struct ir_node *slices[2] = {0};
+        for (int i = 0; i <= fuses; i++)
+            slices[i] = tiler_slice(tiler, fuses ? terms->operands[i] : terms, point_on(COLUMN, column), part);
+        if (fuses)
+            total = total ? ir_fma(tiler->builder, slices[0], slices[1], total)
+                          : ir_binary(tiler->builder, OP_MUL, slices[0], slices[1]);
+        else
+            total = total ? ir_binary(tiler->builder, combine, total, slices[0]) : slices[0];
+    }
+    return total;
+}
+
 // When one tile covers the inner axes there is no loop, and sweeps share their loads: the rows stay in registers.
 static struct ir_node *sweep(struct tiler *tiler, const struct ir_node *node) {
     const struct rows_config *config = tiler->schedule;
@@ -40,15 +58,17 @@ static struct ir_node *sweep(struct tiler *tiler, const struct ir_node *node) {
     tiler->site = (struct site){config->shape, config->layout};
     trips = trips->high == 1 ? index_constant(builder->pool, 1) : trips;
 
-    struct ir_node *total = reduces ? ir_constant(builder, tiler_type(tiler, node->type->dtype), identity) : NULL;
+    struct point part = {{config->shape.at[ROW], layout_fragment(&config->layout).at[COLUMN]}};
+    struct ir_node *total = NULL;
+    if (reduces && !index_is(trips, 1))
+        total = ir_constant(builder, ir_tile_type(builder->context, IR_TILE, node->type->dtype, part, &config->layout),
+                            identity);
     struct tile_loop loop = tiler_open_loop(tiler, trips, reduces, &total);
     const struct index_list *in_range = tiler_bind(tiler, inner, loop.counter, COLUMN, config->shape.at[COLUMN]);
     tiler->site.guards = index_guard_all(outer.guards, in_range);
     tiler_evaluate(tiler, node->body);
-    if (reduces) {
-        struct ir_node *term = ir_guarded(builder, in_range, term_of(tiler, node), identity);
-        total = index_is(trips, 1) ? term : ir_binary(builder, combine, total, term);
-    }
+    if (reduces)
+        total = take_terms(tiler, combine, ir_guarded(builder, in_range, term_of(tiler, node), identity), part, total);
     tiler_close_loop(tiler, &loop, &total);
     tiler->site = outer;
     return reduces ? tiler_combine(tiler, combine, total) : NULL;
@@ -75,6 +95,15 @@ static struct ir_node *evaluate_nested(struct tiler *tiler, const struct ir_node
     return node->op == OP_ATTEND ? attend_slowly(tiler, node) : sweep(tiler, node);
 }
 
+static const struct index_list *bind_pairs(struct tiler *tiler, struct axis_group rows, const struct index *tile) {
+    int half = tiler->site.shape.at[ROW] / 2;
+    const struct index *within = index_identity(tiler_type(tiler, DTYPE_F32)->shape)->items[ROW];
+    const struct index *pair = index_add(index_mul_by(tile, half), index_mod_by(within, half)),
+                       *line = index_extent(axis_group_innermost(rows));
+    const struct index *pixel = index_add(index_mul_by(index_div(pair, line), 2), index_div_by(within, half));
+    return axis_group_bind(rows, index_add(index_mul(pixel, line), index_mod(pair, line)), &tiler->copier.bindings);
+}
+
 static bool build(struct tiler *tiler, struct rows_config config) {
     struct index_pool *pool = tiler->builder->pool;
     tiler->kernel->schedule = config.name;
@@ -90,10 +119,10 @@ static bool build(struct tiler *tiler, struct rows_config config) {
     for (int axis = ROW; axis <= COLUMN; axis++)
         tiles[axis] = index_ceil_div_by(axis_group_size(config.groups[axis]), tiler->site.shape.at[axis]);
     const struct index_list *block = tiler_open_grid(tiler, index_list_of(pool, 2, tiles));
-    for (int axis = ROW; axis <= COLUMN; axis++)
-        tiler->site.guards =
-            index_guard_all(tiler->site.guards, tiler_bind(tiler, config.groups[axis], block->items[axis], axis,
-                                                           tiler->site.shape.at[axis]));
+    if (config.takes_pairs)
+        tiler->site.guards = bind_pairs(tiler, config.groups[ROW], block->items[ROW]);
+    else
+        tiler_move(tiler, tiler_type(tiler, DTYPE_F32), config.groups, block->items);
     tiler_evaluate(tiler, tiler->parallel->body);
     tiler_close_grid(tiler, block);
     tiler->schedule = NULL;
@@ -223,7 +252,13 @@ static void choose_across_rows(const struct tiler *tiler, struct rows_config *co
     if (length <= WARP_LANES || rows >= (int64_t)BUSY_THREADS * tiler->sm_count) {
         int64_t innermost = inner.extents->count ? inner.extents->items[inner.extents->count - 1]->high : 1;
         int64_t columns = length <= MOST_UNROLLED ? length : innermost <= 8 ? innermost : 4;
-        spread_rows(config, run, 4, 1, columns > 1 ? (int)columns : 1);
+        // Two neighbouring windows share most of their pixels, and all their weights.
+        const struct index_list *extents = config->groups[ROW].extents;
+        config->takes_pairs = inner.extents->count > 1 && extents->count > 2 &&
+                              rows >= (int64_t)4 * BUSY_THREADS * tiler->sm_count &&
+                              extents->items[extents->count - 2]->divisor % 2 == 0 &&
+                              extents->items[extents->count - 1]->divisor % run == 0;
+        spread_rows(config, run, 4, 1 + config->takes_pairs, columns > 1 ? (int)columns : 1);
         return;
     }
     int lanes = power_of_two_at_least(rows, run > 1 ? 4 : 8);

@@ -94,3 +94,18 @@ def transposed(kernel, stride):
 )
 def test_exact_on_the_default_schedule(check_case, make, sizes, arch, precision):
     check_case(make(*sizes), arch, *precision_options(precision), compare=assert_equal)
+
+
+@pytest.mark.parametrize(("arch", "precision"), [("sm_80", "f16"), ("sm_90", "bf16")])
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(16, 4, 4), (12, 3, 5), (6, 16, 8), (8, 1, 2)])
+def test_small_groups_share_a_tile(check_case, groups, inputs, outputs, arch, precision):
+    case = convolution(np.float32, (2, groups * inputs, 7, 6), groups * outputs, (3, 3), group=groups, pads=[1] * 4)
+    check_case(case, arch, *precision_options(precision), compare=assert_equal)
+
+
+@pytest.mark.parametrize(("side", "stride"), [(3, 1), (5, 2)])
+def test_depthwise_windows_in_pairs(check_case, side, stride):
+    """With work to spare, which one multiprocessor makes of this size, a thread takes two neighbouring pixels."""
+    attributes = {"group": 24, "strides": [stride] * 2, "pads": [side // 2] * 4}
+    case = convolution(np.float32, (3, 24, 13 * stride, 14 * stride), 24, (side, side), **attributes)
+    check_case(case, "sm_80", "--precision", "f16", "--set", "sm_count=1", compare=assert_equal)
