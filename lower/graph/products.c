@@ -104,9 +104,12 @@ static struct ir_node *write_attention(struct product_writer *self, const struct
     results[1] = read_operand(self, attention, 2,
                               index_list_join(index_list_append(planes, self->at->items[last]), key.coordinates));
     element_credit(self->writer, attention);
-    return ir_emit(builder,
-                   (struct ir_node){OP_ATTEND, .type = results[0]->type, .body = ir_close_region(builder, 2, results),
-                                    .attend = {key.variables, attention->attention.zero_nan}});
+    struct ir_node *total = ir_emit(
+        builder, (struct ir_node){OP_ATTEND, .type = results[0]->type, .body = ir_close_region(builder, 2, results),
+                                  .attend = {key.variables, attention->attention.zero_nan}});
+    // With no keys the graph sums nothing, where the kernel would divide 0 by 0.
+    const struct index_list *has_keys = index_guard(index_list_empty(builder->pool), index_add_by(k->items[batch], -1));
+    return ir_guarded(builder, has_keys, total, (union scalar){0});
 }
 
 struct ir_node *product_write(struct product_writer *self, const struct ir_node *product) {

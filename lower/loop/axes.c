@@ -60,6 +60,9 @@ const struct index_list *axis_group_bind(struct axis_group group, const struct i
         index_bind(bindings, group.variables->items[i], digits->items[i]);
         guards = index_guard(guards, index_less(digits->items[i], index_extent(group.variables->items[i])));
     }
+    // An empty inner axis leaves the outer digit meaningless.
+    if (digits->count > 1 && index_list_product(index_list_slice(group.extents, 1, digits->count - 1))->low < 1)
+        guards = index_guard(guards, index_less(position, axis_group_size(group)));
     bool is_unit = index_is(axis_group_size(group), 1);
     return is_unit ? index_guard(guards, index_mul_by(position, -1)) : guards;
 }

@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.random import steps
 from tests.random.builder import Builder, require
-from tests.random.steps import step
+from tests.random.steps import Step, step
 
 
 def project(b: Builder, x: str, width: int, bias: float = 0.5) -> str:
@@ -177,12 +177,15 @@ def branches(b: Builder, x: str) -> str:
     """A concat of computed values, which their kernels can write in place."""
     require(b.shape(x))
 
+    def multiply(b: Builder, x: str) -> str:
+        return project(b, x, b.size(33))
+
     def convolve(b: Builder, x: str) -> str:
         channels, kernel = b.shape(x)[1], [b.pick([1, 3])] * (len(b.shape(x)) - 2)
         weights = b.weights([b.size(33), channels, *kernel], channels * prod(kernel))
         return b.add("Conv", x, weights, kernel_shape=kernel, pads=[k // 2 for k in kernel * 2])
 
-    kinds = [(-1, lambda b, x: project(b, x, b.size(33))), (b.axis(x), norm), (b.axis(x), steps.softmax)]
+    kinds: list[tuple[int, Step]] = [(-1, multiply), (b.axis(x), norm), (b.axis(x), steps.softmax)]
     axis, branch = b.pick(kinds + [(1, convolve)] * 3 * (len(b.shape(x)) in (3, 4)))
     parts = [branch(b, x) for _ in range(b.integer(1, 2))]
     parts = [steps.unary(b, part) if b.chance(0.4) else part for part in parts]

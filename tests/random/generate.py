@@ -37,7 +37,7 @@ def first_sequence(b: Builder) -> str:
 def operand(b: Builder) -> str:
     """Mostly the latest step's result; sometimes an earlier one, or a value from the middle of a step."""
     if b.nodes and b.chance(0.1):
-        name = b.pick(b.nodes[-12:]).output[0]
+        name: str = b.pick(b.nodes[-12:]).output[0]
         if is_float(b.values[name]) and not name.startswith(EXTREME):
             return name
     return b.pool[-1] if b.chance(0.8) else b.pick(b.pool)

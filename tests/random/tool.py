@@ -33,7 +33,7 @@ def kind_of(failure: Failure) -> str:
 
 
 def try_seed(args: argparse.Namespace, seed: int) -> tuple[int, Failure | None]:
-    return seed, find_failure(libraries(), generate(seed, args.steps), args.lowering or LOWERINGS, args.options)
+    return seed, find_failure(libraries(), generate(seed, args.steps), args.lowering or tuple(LOWERINGS), args.options)
 
 
 def report(args: argparse.Namespace, seed: int, failure: Failure) -> str:
