@@ -25,7 +25,8 @@ def measure(name: str, nodes: int, options: list[str]) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch) / "model.onnx"
         model.write_bytes(to_model(GRAPHS[name](nodes)).SerializeToString())
-        command = [build_folder() / "bin" / "stair", "compile", model, *options, "-o", model.with_suffix(".stair")]
+        stair, artifact = build_folder() / "bin" / "stair", model.with_suffix(".stair")
+        command: list[str | Path] = [stair, "compile", model, *options, "-o", artifact]
         seconds, megabytes = subprocess.check_output([sys.executable, "-S", "-c", LAUNCHER, *command]).split()[-2:]
     return float(seconds), float(megabytes)
 
