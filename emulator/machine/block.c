@@ -107,6 +107,7 @@ static void start_warp(struct warp *warp) {
     warp->bulk_sequence = 0;
     warp->wgmma_fenced = false;
     warp->wgmma_committed = warp->wgmma_completed = 0;
+    warp->recent_conflicts = 0;
     warp->epoch = 1;
     warp->stamp_epoch = 0;
     warp->observed_at = 0;

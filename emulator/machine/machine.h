@@ -109,6 +109,7 @@ struct warp {
     uint32_t bulk_sequence, bulk_groups[LANES];
     bool wgmma_fenced;
     int32_t wgmma_committed, wgmma_completed;
+    uint64_t recent_conflicts;          // since its last MMA or global store, when counting
     struct register_use *register_uses; // one for each row of the file
 
     uint64_t observed_at; // when it last read a flag or a counter

@@ -35,17 +35,42 @@ static const char *const class_names[CLASS_LIMIT] = {
 };
 
 static const char *const counter_names[COUNTER_LIMIT] = {
-    [COUNT_LOAD_BYTES] = "global_load_bytes",    [COUNT_LOAD_SECTORS] = "global_load_sectors",
-    [COUNT_STORE_BYTES] = "global_store_bytes",  [COUNT_STORE_SECTORS] = "global_store_sectors",
-    [COUNT_WAVEFRONTS] = "shared_wavefronts",    [COUNT_IDEAL_WAVEFRONTS] = "shared_ideal_wavefronts",
-    [COUNT_LOCAL_BYTES] = "local_bytes",         [COUNT_MULTIPLY_ADDS] = "tensor_multiply_adds",
-    [COUNT_LOADS_IN_FLIGHT] = "loads_in_flight", [COUNT_WGMMA_GROUPS_IN_FLIGHT] = "wgmma_groups_in_flight",
+    [COUNT_LOAD_BYTES] = "global_load_bytes",
+    [COUNT_LOAD_SECTORS] = "global_load_sectors",
+    [COUNT_STORE_BYTES] = "global_store_bytes",
+    [COUNT_STORE_SECTORS] = "global_store_sectors",
+    [COUNT_WAVEFRONTS] = "shared_wavefronts",
+    [COUNT_IDEAL_WAVEFRONTS] = "shared_ideal_wavefronts",
+    [COUNT_MAIN_LOOP_CONFLICTS] = "main_loop_conflicts",
+    [COUNT_LOCAL_BYTES] = "local_bytes",
+    [COUNT_MULTIPLY_ADDS] = "tensor_multiply_adds",
+    [COUNT_LOADS_IN_FLIGHT] = "loads_in_flight",
+    [COUNT_WGMMA_GROUPS_IN_FLIGHT] = "wgmma_groups_in_flight",
 };
 
 void tally_prepare(struct block *block) {
     block->tally = ARENA_NEW(&block->arena, struct tally);
     block->tally->executed = ARENA_ARRAY(&block->arena, uint64_t, block->kernel->code.count);
     block->tally->known_forms.arena = &block->arena;
+}
+
+// A conflict belongs to a main loop if it is a cp.async's, or its warp reaches an MMA before a global store.
+void tally_instruction(struct warp *warp, const struct instruction *instruction) {
+    struct tally *tally = warp->block->tally;
+    uint64_t *counters = tally->counters, conflicts = counters[COUNT_WAVEFRONTS] - counters[COUNT_IDEAL_WAVEFRONTS];
+    tally->executed[instruction - warp->block->kernel->code.items]++;
+    if (instruction->form->rule->class == CLASS_ASYNC_COPY)
+        counters[COUNT_MAIN_LOOP_CONFLICTS] += conflicts - tally->seen_conflicts;
+    else
+        warp->recent_conflicts += conflicts - tally->seen_conflicts;
+    bool multiplied = counters[COUNT_MULTIPLY_ADDS] != tally->seen_multiply_adds;
+    if (multiplied)
+        counters[COUNT_MAIN_LOOP_CONFLICTS] += warp->recent_conflicts;
+    if (multiplied || counters[COUNT_STORE_BYTES] != tally->seen_store_bytes)
+        warp->recent_conflicts = 0;
+    tally->seen_conflicts = conflicts;
+    tally->seen_multiply_adds = counters[COUNT_MULTIPLY_ADDS];
+    tally->seen_store_bytes = counters[COUNT_STORE_BYTES];
 }
 
 // Adds `value` to a small set. Returns whether it is new.

@@ -12,6 +12,7 @@ enum counter {
     COUNT_STORE_SECTORS,
     COUNT_WAVEFRONTS,
     COUNT_IDEAL_WAVEFRONTS,
+    COUNT_MAIN_LOOP_CONFLICTS,
     COUNT_LOCAL_BYTES,
     COUNT_MULTIPLY_ADDS,
     // Sums over every MMA, weighted by its multiply-adds.
@@ -26,6 +27,7 @@ enum { SECTOR_BYTES = 32 };
 struct tally {
     uint64_t *executed; // by instruction
     uint64_t counters[COUNTER_LIMIT];
+    uint64_t seen_conflicts, seen_multiply_adds, seen_store_bytes; // as of the last instruction
     struct map known_forms;
     VECTOR(const char *) forms;
 };
@@ -40,6 +42,8 @@ struct stats {
 };
 
 void tally_prepare(struct block *block);
+// Follows each instruction that a warp completes.
+void tally_instruction(struct warp *warp, const struct instruction *instruction);
 // `sizes` is NULL when every lane moves `size` bytes.
 void tally_global(struct tally *tally, const uint64_t *addresses, uint32_t mask, uint32_t size, const uint32_t *sizes,
                   bool store);

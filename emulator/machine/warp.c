@@ -73,7 +73,7 @@ static enum step run_straight(struct warp *warp, struct path *path, uint32_t mee
         if (mask)
             step = instruction->run(warp, instruction, mask);
         if (tally && step != STEP_POLL && step != STEP_CONVERGE)
-            tally->executed[instruction - code]++;
+            tally_instruction(warp, instruction);
         if (step != STEP_NEXT) {
             *ran = mask;
             break;

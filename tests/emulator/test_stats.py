@@ -57,6 +57,19 @@ def test_shared_wavefronts(access, stride, wavefronts, ideal):
     assert (kernel["shared_wavefronts"], kernel["shared_ideal_wavefronts"]) == (wavefronts, ideal)
 
 
+MMA = "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r4, %r5}, {%r2, %r3}, {%r2}, {%r2, %r3};"
+STORE = "st.global.u16 [%gt], 1;"
+
+
+@pytest.mark.parametrize(
+    ("steps", "conflicts"),
+    [([MATRIX, MMA, MMA], 14), ([MMA, MATRIX, STORE, MMA], 0), ([MATRIX, MMA, MATRIX, MMA, MATRIX], 28)],
+)
+def test_main_loop_conflicts_leave_out_the_epilogue(steps, conflicts):
+    kernel = count(f"mad.lo.u32 %r1, %t, 128, %s; {' '.join(steps)}", shared=8192)
+    assert kernel["main_loop_conflicts"] == conflicts
+
+
 def test_tensor_work_and_overlap():
     """Four blocks take five steps of 64 by 64 by 64, through a ring of three stages."""
     (kernel,) = run_case(emulator(), cases_folder() / "sm90_matmul_tma_f16_rc_64x64x64", stats=1)
