@@ -11,7 +11,7 @@ from tests.harness.golden import DATA_SET
 
 NETWORKS = [(name, "tiny") for name in NAMES] + [(name, "full") for name in MOST_LAUNCHES]
 EMULATED_AT_FULL_SIZE = ["resnet50", "bert_base"]
-MOST_NAMED = 3
+MOST_NAMED = 2
 
 
 def summarise(measure: str, examined: int, findings: list[str]) -> Row:
@@ -21,7 +21,7 @@ def summarise(measure: str, examined: int, findings: list[str]) -> Row:
 
 def report(session: Session) -> str:
     compiled = hopper = emulated = 0
-    spills, serialised, conflicts = [], [], []
+    spills, serialised, conflicts, elsewhere = [], [], [], []
     for (name, size), arch in itertools.product(NETWORKS, ARCHITECTURES):
         program, where = session.network(name, size, arch), f"{size} {name}, {arch}"
         schedules = {kernel["name"]: kernel["schedule"] for kernel in program.variant["kernels"]}
@@ -36,14 +36,21 @@ def report(session: Session) -> str:
             continue
         for counts in program.count(exported(name, size) / DATA_SET):
             schedule = schedules[counts["name"]]
-            if schedule.startswith(("contract", "attention")):
+            if counts["tensor_multiply_adds"]:
                 emulated += 1
-                if (actual := counts["shared_wavefronts"]) > (ideal := counts["shared_ideal_wavefronts"]):
-                    conflicts.append(f"{where}, `{schedule}`: {actual} wavefronts for {ideal}")
-    session.write_dump("stalls.txt", [*spills, *serialised, *conflicts])
+                extra, inside = (
+                    counts["shared_wavefronts"] - counts["shared_ideal_wavefronts"],
+                    counts["main_loop_conflicts"],
+                )
+                if inside:
+                    conflicts.append(f"{where}, `{schedule}`: {inside} extra wavefronts in the main loop")
+                if extra > inside:
+                    elsewhere.append(f"{where}, `{schedule}`: {extra - inside} extra wavefronts outside the main loop")
+    session.write_dump("stalls.txt", [*spills, *serialised, *conflicts, *elsewhere])
     rows = [
         summarise("Kernels that spill", compiled, spills),
         summarise("Kernels whose `wgmma` ptxas serialised", hopper, serialised),
-        summarise("Contraction and attention kernels with a bank conflict", emulated, conflicts),
+        summarise("Kernels with a bank conflict in the main loop", emulated, conflicts),
+        Row("Kernels with a bank conflict in the epilogue", "", str(len(elsewhere)), str(emulated), None),
     ]
     return targets(rows, "Kernels examined")
