@@ -43,6 +43,11 @@ def ragged(graph):
     return graph("MatMul", graph("Transpose", a, perm=[0, 2, 1]), b)
 
 
+def shallow(graph):
+    """The ring is too short to lend its memory to the epilogue."""
+    return dense(graph, m=136, n=264, k=8)
+
+
 def masked(graph):
     q, k, v = attention.operands(graph, queries=140, keys=300, batch=1, heads=1)
     visible = graph.input(graph.normal(1, 300) > -1)
@@ -56,11 +61,12 @@ def causal(graph):
 
 
 PROBLEMS = {
-    "contract": {build.__name__: build for build in (dense, window, twins, ragged)},
+    "contract": {build.__name__: build for build in (dense, window, twins, ragged, shallow)},
     "attention": {
         "plain": lambda graph: attention.plain(graph, queries=140, keys=300, depth=32, batch=1, heads=1),
         "masked": masked,
         "causal": causal,
+        "wide": lambda graph: attention.plain(graph, queries=140, keys=150, depth=256, batch=1, heads=1),
     },
 }
 
@@ -83,7 +89,7 @@ def candidates(stair, tmp_path):
         model, previous = write(case, tmp_path / "swept") / "model.onnx", None
         for number in itertools.count():
             options = settings(contract__loop=target.loop, contract__splits=splits, candidate=number)
-            text = stair("compile", model, "--arch", target.arch, *target.options, *options, "--emit", "tile").stdout
+            text = stair("compile", model, "--arch", target.arch, *target.options, *options, "--emit", "thread").stdout
             (schedule,) = re.findall(rf'schedule = "({family}\.[^"]*)"', text)
             if schedule == previous or splits not in (0, splits_of(schedule)):
                 return
@@ -126,6 +132,12 @@ def test_every_tile_means_every_row_of_the_table(candidates, family, name, targe
     swept = candidates(family, problem(family, name, target), target, splits=1)
     assert rows
     assert sorted(re.search(r"(\d+)x(\d+)", schedule).groups() for _, schedule in swept) == sorted(rows)
+
+
+@pytest.mark.parametrize("target", TARGETS[:6], ids=str)
+@pytest.mark.parametrize(("family", "name"), [("contract", "shallow"), ("contract", "twins"), ("attention", "wide")])
+def test_every_tile_fits_shared_memory(candidates, family, name, target):
+    assert list(candidates(family, problem(family, name, target), target, splits=1))
 
 
 @pytest.mark.full

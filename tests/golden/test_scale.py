@@ -16,7 +16,8 @@ SMALL_STACK = ["sh", "-c", 'ulimit -s 256 && exec "$@"', "sh"]
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_20000_nodes_compile_on_a_small_stack(stair, tmp_path, name):
-    model = write(GRAPHS[name](20_000), tmp_path) / "model.onnx"
+    model = tmp_path / "model.onnx"
+    model.write_bytes(to_model(GRAPHS[name](20_000)).SerializeToString())
     stair("compile", model, "--arch", "sm_80", "--emit", "thread", "-o", tmp_path / "model.sir", wrapper=SMALL_STACK)
     assert "launch" in (tmp_path / "model.sir").read_text()
 
