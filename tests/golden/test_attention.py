@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from tests.cases.model import Case, op, write
+from tests.cases.model import Case, op, to_model, write
 from tests.golden.attention import (
     FMA,
     LOWEST,
     MMA,
     NO_CUBIN,
     PENALTIES,
+    TARGETS,
     WGMMA,
     check_fused,
     compare_rows,
@@ -103,6 +104,33 @@ def constant_keys(graph):
     return [weigh(graph, scores_of(graph, q, k), v)]
 
 
+def broadcast_keys(graph):
+    q, k, v = operands(graph, heads=3, key_heads=1)
+    scores = graph("Mul", graph("MatMul", q, turn(graph, k)), 0.125)
+    return [graph("MatMul", graph("Softmax", scores, axis=-1), v)]
+
+
+def broadcast_queries(graph):
+    _, k, v = operands(graph)
+    return [weigh(graph, scores_of(graph, graph.constant(graph.normal(1, 2, 24, 64)), k), v)]
+
+
+def rotated(graph):
+    def rotate(x):
+        low, high = (graph("Slice", x, [start], [start + 32], [3]) for start in (0, 32))
+        angles = graph.normal(x.shape[2], 64)
+        turned = graph("Concat", graph("Neg", high), low, axis=3)
+        return graph("Add", graph("Mul", x, np.cos(angles)), graph("Mul", turned, np.sin(angles)))
+
+    q, k, v = operands(graph)
+    return [weigh(graph, scores_of(graph, rotate(q), rotate(k)), v)]
+
+
+def one_tensor(graph):
+    x = graph.input(graph.normal(2, 2, 70, 32) / 2)
+    return [weigh(graph, scores_of(graph, x, x), x)]
+
+
 def gated_residual(graph):
     mixed = plain(graph)
     gate, residual = (graph.input(graph.normal(*mixed.shape)) for _ in range(2))
@@ -142,6 +170,10 @@ FORMS = {
         softmax_in_f32,
         no_batch,
         constant_keys,
+        broadcast_keys,
+        broadcast_queries,
+        rotated,
+        one_tensor,
         gated_residual,
     )
 } | {
@@ -321,6 +353,51 @@ def test_causal_blocks_are_skipped_where_the_result_is_the_same(check_case, stai
     # A score takes one exponential, and an instruction serves a warp. The cap's tanh only adds to a count that is full.
     share = counts["special"] * 32 / (queries * (queries + past))
     assert share < 0.9 if name in SKIPPED else share >= 1
+
+
+DIAGONALS = {
+    "more_queries": (200, 90, 0),
+    "unseen_keys": (90, 300, 0),
+    "first_rows_see_nothing": (200, 130, -70),
+    "few_queries": (20, 300, 280),
+    "tile_edge": (129, 192, 63),
+}
+
+
+@pytest.mark.parametrize(("name", "target"), spread(DIAGONALS, LOOPS))
+def test_causal_diagonal(check_case, name, target):
+    queries, keys, offset = DIAGONALS[name]
+    graph = target.graph()
+    q, k, v = operands(graph, queries=queries, keys=keys, depth=32, batch=1, heads=2, key_heads=1)
+    check_fused(
+        check_case, graph.case(weigh(graph, stored(graph, scores_of(graph, q, k), offset), v)), target, *NO_CUBIN
+    )
+
+
+@pytest.mark.parametrize("target", [*LOOPS, TARGETS[5]], ids=str)
+def test_one_artifact_serves_every_length(compile_for, tmp_path, target):
+    def sized(queries, past):
+        graph = target.graph()
+        q, k, v = operands(graph, queries=queries, keys=queries + past, depth=32, batch=1, heads=2, key_heads=1)
+        y = graph.case(weigh(graph, stored(graph, scores_of(graph, q, k), past), v)).outputs[0][1]
+        q, k, v = graph.inputs.values()
+        inputs = {"q": q, "k": k[:, :, past:], "v": v[:, :, past:], "past_k": k[:, :, :past], "past_v": v[:, :, :past]}
+        node = op("Attention", ["q", "k", "v", "", "past_k", "past_v"], "y", "all_k", "all_v", is_causal=1)
+        return Case([node], inputs, [("y", y), ("all_k", k), ("all_v", v)], opset=23, ir_version=10)
+
+    model = to_model(sized(2, 3))
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[2].dim_param = {"past": "past", "all": "all"}.get(
+            value.name.split("_")[0], "new"
+        )
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    ranges = ["--dim", "new=1..300", "--dim", "past=0..300"]
+    compiled = compile_for(target.arch, tmp_path / "model.onnx", *target.options, *ranges)
+    assert [k for k in compiled.variant()["kernels"] if k["schedule"].startswith(f"attention.{target.loop}")]
+    for queries, past in ((1, 0), (1, 300), (130, 0), (64, 64), (300, 7)):
+        case = sized(queries, past)
+        actual = compiled.run(write(case, tmp_path / f"{queries}_{past}") / DATA_SET)
+        compare_rows(target.precision)(actual, [value for _, value in case.outputs])
 
 
 def test_a_finite_penalty_does_not_hide_a_larger_score(check_case):

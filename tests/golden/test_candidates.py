@@ -134,7 +134,7 @@ def test_every_tile_means_every_row_of_the_table(candidates, family, name, targe
     assert sorted(re.search(r"(\d+)x(\d+)", schedule).groups() for _, schedule in swept) == sorted(rows)
 
 
-@pytest.mark.parametrize("target", TARGETS[:6], ids=str)
+@pytest.mark.parametrize("target", [t for t in TARGETS if t.precision != "bf16"], ids=str)
 @pytest.mark.parametrize(("family", "name"), [("contract", "shallow"), ("contract", "twins"), ("attention", "wide")])
 def test_every_tile_fits_shared_memory(candidates, family, name, target):
     assert list(candidates(family, problem(family, name, target), target, splits=1))

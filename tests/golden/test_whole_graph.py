@@ -145,6 +145,16 @@ def test_reduce_schedule(check_case, schedule, shape, axis, dtype):
     assert {kernel["schedule"].split()[0] for kernel in variant["kernels"]} == {f"reduce.{schedule}"}
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((2, 70001), 1), ((70001, 3), 0)])
+def test_few_long_rows_are_reduced_in_pieces(check_case, shape, axis):
+    graph = Tracer()
+    x = graph.input(graph.integers(*shape, most=1) - 2)
+    variant = check_case(
+        graph.case(graph("ReduceMax", x, [axis]), graph("ReduceSum", x, [axis])), "sm_80", compare=assert_equal
+    )
+    assert variant["launches"] > 2
+
+
 def peak_live_bytes(text):
     """From the host function: the most bytes of intermediates that are between their first and last launch at once."""
     host, sizes, uses = text[text.index("\nmain {") :], {}, {}
