@@ -30,10 +30,9 @@ static int pad_head(enum main_loop loop, struct axis_group head) {
 static int stages_that_fit(const struct tiler *tiler, const struct attention *problem,
                            const struct attention_config *config) {
     int size = dtype_size(problem->dtype);
-    // The queries, the weights of the clear and the masked steps unless they stay in registers, and the epilogue's
-    // scratch.
+    // The queries, the weights unless they stay in registers, and the epilogue's scratch.
     int fixed = config->queries *
-                (config->depth * size + (config->loop == MAIN_LOOP_FMA || size == 4 ? 2 * config->keys * size : 0));
+                (config->depth * size + (config->loop == MAIN_LOOP_FMA || size == 4 ? config->keys * size : 0));
     fixed += SPARE_BYTES + (config->loop == MAIN_LOOP_FMA ? 0
                             : config->tma                 ? config->queries * EPILOGUE_BYTES_PER_ROW
                                                           : 0);
@@ -49,6 +48,9 @@ static bool fits_registers(const struct attention *problem, const struct attenti
                  (copies > MOST_COPIES ? 64 : 0);
     if (config->loop == MAIN_LOOP_FMA)
         needed += config->width / 2;
+    // Each wgmma along the head has its own descriptors.
+    if (config->loop == MAIN_LOOP_WGMMA)
+        needed += config->depth / 16;
     return needed <= MOST_REGISTERS || (config->queries <= 16 * config->warps && scores <= 16 && config->warps <= 4 &&
                                         (config->loop != MAIN_LOOP_FMA || config->queries == 16));
 }
