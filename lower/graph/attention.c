@@ -15,6 +15,7 @@ struct element {
 struct finder {
     struct mask_reader masks;
     int *users;
+    const struct lower_options *options;
 };
 
 struct match {
@@ -166,6 +167,19 @@ static const char *match_scores(struct arena *arena, struct match *match) {
     return NULL;
 }
 
+// The smallest f32 tile has 16 queries and 32 keys. Where even that is too much, two products beat the naive lowering.
+static const char *match_target(const struct lower_options *options, const struct match *match) {
+    enum { QUERIES = 16, KEYS = 32, HEAD_STEP = 32, OTHER_BYTES = 6144 };
+    const struct ir_type *keys = match->first.node->operands[0]->type, *values = match->second->operands[1]->type;
+    int64_t depth = index_round_up(keys->shape->items[keys->shape->count - 1], HEAD_STEP)->high;
+    int64_t width = index_round_up(values->shape->items[values->shape->count - 2], HEAD_STEP)->high;
+    bool stays_wide = keys->dtype == DTYPE_F32 && options->precision < PRECISION_F16;
+    int64_t bytes = ((QUERIES + KEYS) * depth + KEYS * width) * dtype_size(DTYPE_F32) + OTHER_BYTES;
+    return stays_wide && options->gpu && bytes > options->gpu->target.shared_bytes
+               ? "f32 heads this large do not fit the GPU's shared memory"
+               : NULL;
+}
+
 static struct ir_node *scalar_of(struct ir_builder *builder, const struct match *match, struct ir_node *const *steps,
                                  struct element element) {
     struct ir_node **parameters = builder->region->parameters.items;
@@ -238,6 +252,7 @@ static struct ir_node *find_attention(struct ir_copier *copier, const struct ir_
     match.key = match.axes->items[match.axes->count - 1];
     const char *obstacle = match_softmax(finder, &match);
     obstacle = obstacle ? obstacle : match_scores(builder->arena, &match);
+    obstacle = obstacle ? obstacle : match_target(finder->options, &match);
     if (obstacle && *obstacle)
         ir_emit(builder, (struct ir_node){
                              OP_NOTE, .name = arena_format(builder->arena, "%s is not fused as attention: %s",
@@ -250,7 +265,8 @@ static bool find_all(const struct ir_module *in, struct ir_module *out, const st
     (void)error;
     struct ir_builder builder = ir_build_main(out);
     struct ir_copier copier = ir_copier(&builder, in);
-    struct finder finder = {{&copier, tensor_flags(&out->arena, in), {&out->arena}}, tensor_users(&out->arena, in)};
+    struct finder finder = {
+        {&copier, tensor_flags(&out->arena, in), {&out->arena}}, tensor_users(&out->arena, in), options};
     copier.replace = options->naive ? NULL : find_attention;
     copier.state = &finder;
     ir_copy_contents(&copier, in->main.body);

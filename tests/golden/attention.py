@@ -34,6 +34,7 @@ class Target:
 
 
 FMA, MMA, WGMMA = Target("fma", "sm_80", "f32"), Target("mma", "sm_80", "f16"), Target("wgmma", "sm_90", "f16")
+TURING_F32 = Target("fma", "sm_75", "f32")
 TARGETS = [
     FMA,
     MMA,
@@ -42,7 +43,7 @@ TARGETS = [
     Target("mma", "sm_80", "tf32"),
     Target("wgmma", "sm_90", "f16", native=True),
     Target("mma", "sm_80", "bf16"),
-    Target("fma", "sm_75", "f32"),
+    TURING_F32,
     Target("wgmma", "sm_90", "bf16"),
     Target("mma", "sm_80", "f16", native=True),
     Target("mma", "sm_90", "tf32"),

@@ -14,6 +14,7 @@ from tests.golden.attention import (
     NO_CUBIN,
     PENALTIES,
     TARGETS,
+    TURING_F32,
     WGMMA,
     check_fused,
     compare_rows,
@@ -204,8 +205,20 @@ HEADS = {
 }
 
 
+@pytest.mark.parametrize(("depth", "fused"), [(160, True), (161, False), (256, False)])
+def test_f32_heads_too_large_for_turing_stay_two_products(check_case, depth, fused):
+    graph = Tracer()
+    case = graph.case(plain(graph, queries=20, depth=depth, batch=1))
+    variant = check_case(case, "sm_75", *NO_CUBIN, compare=compare_rows("f32"))
+    families = {kernel["schedule"].split(".")[0] for kernel in variant["kernels"]}
+    assert families == ({"attention"} if fused else {"contract", "reduce"})
+    assert ("do not fit the GPU's shared memory" in str(variant["notes"])) != fused
+
+
 @pytest.mark.parametrize(("name", "target"), spread(HEADS, each=2))
 def test_head_size_without_spills(check_case, name, target):
+    if target == TURING_F32 and name in ("200", "256"):
+        pytest.skip("these heads do not fit")
     graph = target.graph()
     check_fused(check_case, graph.case(plain(graph, queries=130, batch=1, **HEADS[name])), target)
 

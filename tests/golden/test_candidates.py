@@ -66,7 +66,7 @@ PROBLEMS = {
         "plain": lambda graph: attention.plain(graph, queries=140, keys=300, depth=32, batch=1, heads=1),
         "masked": masked,
         "causal": causal,
-        "wide": lambda graph: attention.plain(graph, queries=140, keys=150, depth=256, batch=1, heads=1),
+        "wide": lambda graph: attention.plain(graph, queries=140, keys=150, depth=128, width=256, batch=1, heads=1),
     },
 }
 
