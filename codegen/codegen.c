@@ -29,12 +29,22 @@ struct batch {
     atomic_bool failed;
 };
 
+// Left to itself, ptxas may spill a few bytes to fit one more block on an SM, and a kernel may ask for more blocks than
+// its registers allow. Either way it is compiled again for one.
+static bool run_job(struct codegen_job *job, const char *ptxas) {
+    bool done = codegen_run_llvm(job) && (!ptxas || codegen_run_ptxas(job, ptxas));
+    if (!done || !job->result.spill_bytes || job->kernel->resident_blocks == 1)
+        return done;
+    job->is_alone = true;
+    return codegen_run_llvm(job) && codegen_run_ptxas(job, ptxas);
+}
+
 static bool run_next_job(struct batch *batch) {
     int next = atomic_fetch_add(&batch->started, 1);
     if (next >= batch->count || batch->failed)
         return false;
     struct codegen_job *job = batch->queue[next];
-    if (!codegen_run_llvm(job) || (batch->ptxas && !codegen_run_ptxas(job, batch->ptxas)))
+    if (!run_job(job, batch->ptxas))
         batch->failed = true;
     batch->finished++;
     return true;

@@ -174,7 +174,7 @@ static void describe_parameter(const struct emitter *emitter, int place, const s
 
 static void describe_launch(const struct emitter *emitter) {
     const struct ir_function *kernel = emitter->kernel;
-    int place = LLVMAttributeFunctionIndex, blocks = kernel->resident_blocks;
+    int place = LLVMAttributeFunctionIndex, blocks = emitter->resident_blocks;
     mark(emitter, place, "convergent", 0);
     mark(emitter, place, "nounwind", 0);
     mark_for_target(emitter, place, "nvvm.reqntid", arena_format(emitter->arena, "%d", kernel->threads));

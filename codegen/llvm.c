@@ -72,7 +72,8 @@ static bool open_session(struct session *session) {
                                         .builder = LLVMCreateBuilderInContext(context),
                                         .kernel = job->kernel,
                                         .sm = job->target->sm,
-                                        .values = job->values};
+                                        .values = job->values,
+                                        .resident_blocks = job->is_alone ? 1 : job->kernel->resident_blocks};
     LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(session->machine);
     LLVMSetTarget(session->emitter.module, triple);
     LLVMSetModuleDataLayout(session->emitter.module, layout);

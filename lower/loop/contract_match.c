@@ -67,6 +67,10 @@ static void pad_channels(struct contraction *problem) {
     channels = index_round_up(channels, (channels->high <= 8 / size ? 8 : 16) / size);
     padded.depth.extents = index_list_replace(problem->depth.extents, last, channels);
     measure_operands(&padded);
+    // A copy can leave out only its tail, so it takes one pixel's channels at a time.
+    for (int i = 0; i <= padded.dot_count; i++)
+        while (padded.operands[i].axis == COLUMN && channels->divisor % padded.operands[i].run)
+            padded.operands[i].run /= 2;
     if (padded.operands[0].run > problem->operands[0].run && padded.operands[1].run >= problem->operands[1].run)
         *problem = padded;
 }

@@ -250,6 +250,10 @@ static const struct ir_type *scratch_type(struct distributor *self, const struct
         size = dtype_size(to->dtype);
     struct layout layout =
         layout_swizzled(axis, shape.at[axis] * size < 128 ? shape.at[axis] * size : 128, shape.at[!axis], size);
+    // Four rows of accumulators are written 32 bytes each at once, and two are read 16 bytes in every 32.
+    static const int pieces[] = {3, 4, 2};
+    for (int bit = 0; shape.at[axis] * size >= 128 && bit < 3 && 2 << bit <= shape.at[!axis]; bit++)
+        layout.bases[LAYOUT_OFFSET][__builtin_ctz(128U / (unsigned)size) + bit].at[axis] = pieces[bit] * 16 / size;
     return ir_tile_type(self->builder.context, IR_SHARED, to->dtype, shape, &layout);
 }
 
