@@ -9,6 +9,9 @@ from tests.random.graph import EXTREME, MODES, Dimension, Graph, InvalidGraphErr
 from tests.random.steps import STEPS, TAKES_EMPTY
 
 CONTRACTIONS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+BROADCASTING = {
+    *("Add", "And", "Div", "Equal", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul", "Sub", "Where"),
+}
 # No step picks these sizes, so an axis that has one comes from the ranged dimension.
 MARKERS = [11, 23, 41, 73]
 HIGHS = [128, 300, 5000, 200_000]
@@ -54,6 +57,18 @@ def forced_choices(b: Builder) -> list[str]:
     return [setting for probability, setting in choices if b.chance(probability)]
 
 
+def is_regular(b: Builder, graph: Graph) -> bool:
+    """Whether no value is empty at the size of the run, and no ranged axis is broadcast for happening to be 1."""
+    values = graph.evaluate()
+    for node in (node for node in graph.nodes if node.op_type in BROADCASTING):
+        result = values[node.output[0]].shape[::-1]
+        for name in node.input:
+            axes = zip(values[name].shape[::-1], b.shape(name)[::-1], result, strict=False)
+            if any(size == 1 and 1 not in others for size, *others in axes):
+                return False
+    return all(value.size for value in values.values())
+
+
 def with_dimension(b: Builder, graph: Graph) -> Graph:
     """The size of the run is the marker, or a smaller one if the graph allows it."""
     # ONNX Runtime does not check that a window still fits, and is unreliable on empty tensors.
@@ -63,7 +78,7 @@ def with_dimension(b: Builder, graph: Graph) -> Graph:
         low = b.pick([0, 1, 1, size, size])
         ranged = replace(graph, dimension=Dimension(b.marker, size, low, high + (low == high), b.integer(low, high)))
         with suppress(InvalidGraphError):
-            if size == b.marker or (not has_windows and all(value.size for value in ranged.evaluate().values())):
+            if size == b.marker or (not has_windows and is_regular(b, ranged)):
                 break
     return ranged.pruned()
 
