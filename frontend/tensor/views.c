@@ -29,14 +29,23 @@ static bool may_be_equal(const struct index *a, const struct index *b) {
     return a->low <= b->high && b->low <= a->high;
 }
 
+static bool is_at_most_one(const struct index *size) {
+    return index_proves(index_add_by(index_mul_by(size, -1), 1), NULL);
+}
+
+// A slice such as x[:1] of a ranged axis has a size of 0 or 1, and is meant to be repeated too.
+static bool repeats(const struct index *size, const struct index *other) {
+    return index_is(size, 1) || (is_at_most_one(size) && size->high > 0 && !is_at_most_one(other));
+}
+
 const struct index_list *tensor_broadcast_shape(struct tensor_builder *builder, const struct index_list *a,
                                                 const struct index_list *b) {
     const struct index_list *shape = a->count >= b->count ? a : b, *other = shape == a ? b : a;
     for (int i = 0, axis = shape->count - other->count; i < other->count; i++, axis++) {
         const struct index *size = other->items[i];
-        if (size == shape->items[axis] || index_is(size, 1))
+        if (size == shape->items[axis] || repeats(size, shape->items[axis]))
             continue;
-        if (!index_is(shape->items[axis], 1)) {
+        if (!repeats(shape->items[axis], size)) {
             require_broadcast(builder, may_be_equal(size, shape->items[axis]), a, b);
             size = tensor_require_equal(builder, shape->items[axis], size, "the sizes on a broadcast axis");
         }
@@ -52,7 +61,9 @@ struct tensor *tensor_broadcast_at(struct tensor *x, const struct index_list *sh
         return x;
     const struct index_list *at = index_list_slice(tensor_coordinates(builder, shape), axis, x->rank);
     for (int i = 0; i < x->rank; i++) {
-        if (index_is(x->sizes[i], 1)) {
+        if (repeats(x->sizes[i], shape->items[axis + i])) {
+            const struct index *needed = index_min(shape->items[axis + i], index_constant(builder->pool, 1));
+            tensor_require(builder, index_sub(x->sizes[i], needed), "an empty axis cannot be broadcast");
             at = index_list_replace(at, i, index_constant(builder->pool, 0));
         } else {
             require_broadcast(builder, may_be_equal(x->sizes[i], shape->items[axis + i]), x->shape, shape);

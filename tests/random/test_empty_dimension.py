@@ -28,6 +28,14 @@ GRAPHS = {
 }
 
 
+@pytest.mark.parametrize("size", [0, 1, 5])
+def test_a_slice_that_may_be_empty_broadcasts(stair, size):
+    nodes = [op("Slice", ["x", "zero", "one"], "first"), op("Sub", ["x", "first"], "y")]
+    inputs, constants = {"x": f32(eighths(np.random.default_rng(0), N, 3))}, {"zero": i64([0]), "one": i64([1])}
+    graph = Graph(nodes, inputs, constants, ["y"], "f32", "sm_80", (), Dimension(N, size, 0, 128, 64))
+    assert not find_failure(partial(run_command, stair), graph, options=["--set", "codegen.cubin=0"])
+
+
 @pytest.mark.parametrize(("mode", "arch"), [("f32", "sm_80"), ("native_f16", "sm_90")])
 @pytest.mark.parametrize("name", GRAPHS)
 def test_empty(stair, name, mode, arch):
