@@ -29,11 +29,11 @@ struct batch {
     atomic_bool failed;
 };
 
-// Left to itself, ptxas may spill a few bytes to fit one more block on an SM, and a kernel may ask for more blocks than
-// its registers allow. Either way it is compiled again for one.
+// Left to itself, ptxas may spill a few bytes to fit one more block on an SM. The kernel is then compiled again for
+// one.
 static bool run_job(struct codegen_job *job, const char *ptxas) {
     bool done = codegen_run_llvm(job) && (!ptxas || codegen_run_ptxas(job, ptxas));
-    if (!done || !job->result.spill_bytes || job->kernel->resident_blocks == 1)
+    if (!done || !job->result.spill_bytes || job->kernel->resident_blocks)
         return done;
     job->is_alone = true;
     return codegen_run_llvm(job) && codegen_run_ptxas(job, ptxas);

@@ -16,7 +16,7 @@ struct codegen_job {
     enum codegen_goal goal;
     struct parts *values; // See struct emitter.
     int size;             // In nodes.
-    bool is_alone;        // On its SM, whatever the kernel says.
+    bool is_alone;        // On its SM, where the kernel leaves that open.
     struct arena arena;   // Holds the result.
     struct codegen_kernel result;
     struct error error;

@@ -67,7 +67,7 @@ static bool find_steps(const struct ir_node *tensor, const char *elements, int64
         int64_t value = scalar_load(dtype, elements + i * dtype_size(dtype)).integer, expected = steps[0], stride = 1;
         if (value < 0 || value > INT32_MAX)
             return false;
-        for (int axis = shape->count; axis-- > 0; stride *= shape->items[axis]->constant) {
+        for (int axis = shape->count; axis-- > 0 && stride > 0; stride *= shape->items[axis]->constant) {
             steps[1 + axis] = i == stride && !index_is(shape->items[axis], 1) ? value - steps[0] : steps[1 + axis];
             expected += steps[1 + axis] * (i / stride % shape->items[axis]->constant);
         }

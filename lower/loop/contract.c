@@ -127,7 +127,7 @@ bool schedule_contract(struct tiler *tiler) {
     feed_declare(&self.feed);
     if (self.config.tma) {
         feed_begin_producer(&self.feed, self.config.budgets);
-        tiler->kernel->resident_blocks = self.config.resident;
+
         for_each_item(&self, &work, produce);
         feed_begin_consumers(&self.feed, self.config.budgets);
     }

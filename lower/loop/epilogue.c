@@ -83,7 +83,7 @@ static void evaluate_part(struct tiler *tiler, struct epilogue epilogue) {
 
 // A large tile is finished a part at a time, which leaves registers for what the epilogue loads.
 void epilogue_evaluate(struct tiler *tiler, struct epilogue epilogue) {
-    enum { MOST_AT_ONCE = 64, PART_REGISTERS = 32, MOST_PRODUCTS = 2 };
+    enum { MOST_AT_ONCE = 64, PART_REGISTERS = 32 };
     const struct ir_type *type = epilogue.totals[0]->type;
     struct point shape = ir_tile_shape(type), fragment = layout_fragment(type->layout);
     int registers = layout_register_count(type->layout, shape), axis = shape.at[ROW] > fragment.at[ROW] ? ROW : COLUMN;
@@ -92,7 +92,7 @@ void epilogue_evaluate(struct tiler *tiler, struct epilogue epilogue) {
         parts--;
     shape.at[axis] /= parts;
     for (int number = 0; number < parts; number++) {
-        struct ir_node *slices[MOST_PRODUCTS] = {0};
+        struct ir_node **slices = ARENA_ARRAY(tiler->builder->arena, struct ir_node *, epilogue.count);
         struct epilogue part = epilogue;
         for (int i = 0; i < epilogue.count; i++)
             slices[i] = tiler_slice(tiler, epilogue.totals[i], point_on(axis, number * shape.at[axis]), shape);

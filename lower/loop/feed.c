@@ -156,7 +156,7 @@ void feed_release_if(struct feed *feed, const struct index *step, const struct i
 // Registers change hands only between whole warp groups, so with budgets the producer has three idle neighbours.
 void feed_begin_producer(struct feed *feed, bool budgets) {
     feed->tiler->kernel->threads = (feed->warps + (budgets ? 4 : 1)) * WARP_LANES;
-    feed->tiler->kernel->resident_blocks = 1;
+    feed->tiler->kernel->resident_blocks = budgets;
     for (int depth = 0; depth <= budgets; depth++)
         ir_open_region(feed->tiler->builder);
 }

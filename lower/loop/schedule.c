@@ -2,7 +2,7 @@
 #include "lower/loop/tiler.h"
 
 static bool (*const schedules[])(struct tiler *tiler) = {schedule_contract, schedule_attention, schedule_map,
-                                                         schedule_reduce, schedule_naive};
+                                                         schedule_reduce};
 
 static void schedule_kernel(struct tiler *tiler, const struct ir_function *old) {
     for (int i = 0; i < old->body->parameters.count; i++) {
@@ -10,9 +10,10 @@ static void schedule_kernel(struct tiler *tiler, const struct ir_function *old) 
         tiler->copier.values[parameter->id] = ir_parameter(tiler->builder, parameter->type);
     }
     tiler->parallel = old->body->nodes.items[old->body->nodes.count - 1];
-    size_t next = tiler->options->naive ? COUNT_OF(schedules) - 1 : 0;
-    while (!schedules[next](tiler))
-        next++;
+    for (size_t i = 0; !tiler->options->naive && i < COUNT_OF(schedules); i++)
+        if (schedules[i](tiler))
+            return;
+    schedule_naive(tiler);
 }
 
 // `state` maps each kernel's name to the tiler that scheduled it.
