@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import shutil
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -17,16 +18,35 @@ EXPORTERS = ["dynamo", "legacy", "dynamic", "pt2"]
 TORCH_ERRORS = "torch_errors.json"
 
 
-@cache
-def cache_folder() -> Path:
+def versioned_folder(kind: str, sources: Iterable[Path], packages: Iterable[str] = ()) -> Path:
     """Named after everything that decides the content, so that a stale model is never used."""
     digest = hashlib.sha256()
-    for source in ("architectures.py", "export.py"):
-        digest.update((Path(__file__).parent / source).read_bytes())
-    for package in ("torch", "torchvision", "transformers", "onnx", "onnxscript"):
+    for source in sources:
+        digest.update(source.read_bytes())
+    for package in ("torch", "torchvision", "transformers", "onnx", "onnxscript", *packages):
         digest.update(version(package).encode())
     home = os.environ.get("STAIR_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stair"
-    return Path(home) / "cases" / digest.hexdigest()[:16]
+    return Path(home) / kind / digest.hexdigest()[:16]
+
+
+@cache
+def cache_folder() -> Path:
+    return versioned_folder("cases", [Path(__file__).parent / name for name in ("architectures.py", "export.py")])
+
+
+def cached(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """The folder is shared between processes, so it appears whole and must not be written to."""
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with folder.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.exists():
+                unfinished = folder.with_suffix(".unfinished")
+                shutil.rmtree(unfinished, ignore_errors=True)
+                unfinished.mkdir()
+                fill(unfinished)
+                unfinished.rename(folder)
+    return folder
 
 
 @dataclass(frozen=True)
@@ -44,21 +64,9 @@ class Export:
         return "model.pt2" if self.exporter == "pt2" else "model.onnx"
 
     def folder(self) -> Path:
-        """The folder is shared between processes, so it appears whole and must not be written to."""
-        folder = cache_folder() / str(self)
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with folder.with_suffix(".lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not folder.exists():
-                    self._generate(folder)
-        return folder
+        return cached(cache_folder() / str(self), self._generate)
 
     def _generate(self, folder: Path) -> None:
         from tests.cases.zoo.export import generate  # PyTorch takes seconds to import, and a warm cache needs none
 
-        unfinished = folder.with_suffix(".unfinished")
-        shutil.rmtree(unfinished, ignore_errors=True)
-        unfinished.mkdir()
-        generate(self, unfinished)
-        unfinished.rename(folder)
+        generate(self, folder)
