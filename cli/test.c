@@ -63,6 +63,19 @@ static bool compile_to(struct tester *tester, struct data_set *set, const char *
            error_set(&set->error, "%s", stair_last_error());
 }
 
+// A bound input is not tested as an input, which the user should know.
+static void note_bound_inputs(const struct tester *tester, const struct data_set *set) {
+    for (int file = 0; file < set->inputs.count; file++) {
+        bool is_input = false;
+        for (int i = 0; i < stair_model_input_count(tester->model); i++) {
+            const char *name = stair_tensor_name(stair_model_input(tester->model, i));
+            is_input |= stair_compiler_example_of(tester->compiler, name) == file;
+        }
+        if (!is_input)
+            report_note("%s: input_%d.pb is compiled in as a constant", set->folder, file);
+    }
+}
+
 static bool compile(struct tester *tester, struct data_set *set) {
     const char *folder = getenv("TMPDIR");
     char *artifact = arena_format(&set->arena, "%s/stair-XXXXXX", folder && folder[0] ? folder : "/tmp");
@@ -73,6 +86,8 @@ static bool compile(struct tester *tester, struct data_set *set) {
     forget_model(tester);
     bool is_compiled = compile_to(tester, set, artifact);
     unlink(artifact);
+    if (is_compiled)
+        note_bound_inputs(tester, set);
     return is_compiled;
 }
 

@@ -1,0 +1,1 @@
+stair_pytest(conformance FULL PARALLEL COMMAND_ONLY SAMPLE 2)
