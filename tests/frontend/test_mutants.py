@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from tests.frontend.test_backend import DATA
+from tests.conformance.run import DATA
 from tests.frontend.tool import RefusedError, import_model
 from tests.harness.tensors import read_tensors
 
