@@ -1,4 +1,5 @@
 // Parses nodes, functions and modules. Everything that it knows of an op comes from the op table.
+#include "ir/origin.h"
 #include "ir/parse_internal.h"
 #include "ir/verify.h"
 
@@ -215,6 +216,12 @@ static void parse_node(struct reader *reader) {
     if (scan_accept(parser, "loc")) {
         scan_expect(parser, "(");
         node.location = scan_string(parser);
+        if (scan_accept(parser, "in"))
+            ir_origin_set_path(parser->context, node.location, scan_string(parser));
+        if (scan_accept(parser, ",")) {
+            scan_expect(parser, "keep_f32");
+            ir_origin_keep_f32(parser->context, node.location);
+        }
         scan_expect(parser, ")");
     }
     node.body = parse_body(reader);

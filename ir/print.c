@@ -1,4 +1,5 @@
 // Prints types, nodes, functions and modules. Everything that it knows of an op comes from the op table.
+#include "ir/origin.h"
 #include "ir/text_internal.h"
 
 #include <inttypes.h>
@@ -17,6 +18,7 @@ const char *const ir_layout_input_names[LAYOUT_INPUTS] = {"register", "lane", "w
 struct printer {
     struct text *text;
     bool with_locations;
+    const struct ir_context *origins; // Set for a graph, whose locations carry their facts.
     // Of the function being printed: each value's number plus one, by node id, and the layouts that have names.
     int first_id, last_id, value_count;
     int *numbers;
@@ -268,6 +270,14 @@ static struct printer printer_for(struct text *text, const struct ir_function *f
 
 // Nodes
 
+static void print_origin(struct text *text, struct ir_origin origin) {
+    if (origin.path) {
+        text_put(text, " in ");
+        text_quote(text, origin.path);
+    }
+    text_put(text, origin.keeps_f32 ? ", keep_f32" : "");
+}
+
 static void print_value(const struct printer *printer, const struct ir_node *node) {
     bool here = node && node->id >= printer->first_id && node->id <= printer->last_id;
     int number = here ? printer->numbers[node->id - printer->first_id] : 0;
@@ -312,6 +322,8 @@ static void print_node(const struct printer *printer, const struct ir_node *node
     if (printer->with_locations && node->location) {
         text_put(text, " loc(");
         text_quote(text, node->location);
+        if (printer->origins)
+            print_origin(text, ir_origin(printer->origins, node->location));
         text_put(text, ")");
     }
 }
@@ -419,6 +431,7 @@ void ir_print_module(struct text *text, const struct ir_module *module) {
         print_kernel(text, module->kernels.items[i], true);
     }
     struct printer printer = printer_for(text, &module->main, true);
+    printer.origins = module->level == IR_GRAPH ? module->context : NULL;
     text_put(text, "\nmain");
     print_function_body(&printer, &module->main);
 }

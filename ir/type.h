@@ -17,6 +17,7 @@ struct ir_context {
     struct arena arena;
     struct index_pool indices;
     struct map types, layouts, strings, data;
+    struct map origins;                  // See ir/origin.h.
     struct ir_source_file *source_files; // See ir/source.h.
     struct ir_module *modules;           // Those not yet destroyed.
 };

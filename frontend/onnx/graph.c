@@ -1,5 +1,8 @@
 // Imports graphs node by node, inlining local functions and the branch that an If takes.
 #include "frontend/onnx/importer.h"
+#include "ir/origin.h"
+
+#include <string.h>
 
 // An initializer is loaded when it is first used. With neither member set, this is an input that a call omitted.
 struct value {
@@ -62,12 +65,24 @@ static void apply_operator(struct onnx_node *node, const struct onnx_operator *o
     node->outputs[0] = operator_row->import(node);
 }
 
+// PyTorch lists the modules round a node and then the node itself, as ['', 'layer', 'layer.0', 'linear_3'].
+static const char *module_path(struct arena *arena, const Onnx__NodeProto *proto) {
+    const Onnx__StringStringEntryProto *entry = proto->n_metadata_props ? proto->metadata_props[0] : NULL;
+    const char *inner = NULL, *last = NULL;
+    for (const char *at = entry && entry->value ? entry->value : ""; (at = strstr(at, ", '")); at++) {
+        inner = last;
+        last = at + strlen(", '");
+    }
+    return inner ? arena_substring(arena, inner, strcspn(inner, "'\n")) : "";
+}
+
 static void import_node(struct onnx_scope *scope, const Onnx__NodeProto *proto) {
     struct onnx_importer *importer = scope->importer;
     struct tensor_builder *builder = importer->builder;
     const Onnx__NodeProto *outer = importer->node;
     const char *outer_location = importer->location, *label = onnx_node_label(builder->arena, proto);
     tensor_locate(builder, scope->location ? arena_format(builder->arena, "%s/%s", scope->location, label) : label);
+    ir_origin_set_path(builder->ir.context, builder->ir.location, module_path(builder->arena, proto));
     importer->node = proto;
     importer->location = builder->ir.location;
 

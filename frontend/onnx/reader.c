@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+#define ONNX_SCOPES_KEY "pkg.torch.onnx.name_scopes"
+
 enum { MOST_NESTING = 100, MOST_MESSAGES = 1 << 23, LARGEST_SLIM_BYTES = 0x7fff0000, LENGTH_BYTES = 5 };
 enum wire_type { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
 enum tensor_field { FIELD_DATA_TYPE = 2, FIELD_FLOAT_DATA = 4, FIELD_RAW_DATA = 9, FIELD_DOUBLE_DATA = 10 };
@@ -77,6 +79,15 @@ static bool is_ignored(const ProtobufCFieldDescriptor *field) {
     return !field;
 }
 
+// Of all the metadata, only the modules that hold a node are read.
+static bool holds_scopes(const unsigned char *bytes, const ProtobufCMessageDescriptor *type,
+                         const ProtobufCFieldDescriptor *known, const struct field *entry) {
+    struct field key;
+    return type == &onnx__node_proto__descriptor && known && !strcmp(known->name, "metadata_props") &&
+           read_field(bytes, entry->content, entry->end, &key) && key.end - key.content == strlen(ONNX_SCOPES_KEY) &&
+           !memcmp(bytes + key.content, ONNX_SCOPES_KEY, strlen(ONNX_SCOPES_KEY));
+}
+
 static bool slim_message(struct scan *scan, const ProtobufCMessageDescriptor *type, size_t at, size_t end, int depth);
 
 // The length is not known until the content is written, so it takes a varint of fixed width.
@@ -108,7 +119,7 @@ static bool slim_message(struct scan *scan, const ProtobufCMessageDescriptor *ty
                              "download or export it again",
                              at);
         const ProtobufCFieldDescriptor *known = protobuf_c_message_descriptor_get_field(type, (unsigned)field.number);
-        if (is_ignored(known))
+        if (is_ignored(known) && !holds_scopes(scan->bytes, type, known, &field))
             continue;
         if (is_tensor && field.type == WIRE_BYTES && (field.number == FIELD_RAW_DATA || field.number == packed)) {
             struct onnx_span span = {field.content, field.end - field.content};
