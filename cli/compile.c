@@ -33,28 +33,34 @@ static const char *split_name(struct arena *arena, const char *text, const char 
     return sign && sign > text ? arena_substring(arena, text, (size_t)(sign - text)) : NULL;
 }
 
+// Reads N or MIN..MAX[:TYPICAL].
+static bool take_range(const char **next, int64_t *minimum, int64_t *maximum, int64_t *typical) {
+    *typical = -1;
+    if (!take_size(next, minimum))
+        return false;
+    *maximum = *minimum;
+    return !take(next, "..") || (take_size(next, maximum) && (!take(next, ":") || take_size(next, typical)));
+}
+
 static enum exit_status set_shape(struct arena *arena, stair_compiler *compiler, const char *text) {
     const char *next = NULL, *name = split_name(arena, text, &next);
-    int64_t shape[HOST_TENSOR_MAX_RANK];
+    int64_t minimum[HOST_TENSOR_MAX_RANK], maximum[HOST_TENSOR_MAX_RANK], typical[HOST_TENSOR_MAX_RANK];
     int rank = 0;
     bool is_valid = name != NULL;
     for (; is_valid && *next; rank++)
-        is_valid = rank < HOST_TENSOR_MAX_RANK && (rank == 0 || take(&next, "x")) && take_size(&next, &shape[rank]);
-    if (!is_valid && name && strstr(text + strlen(name), ".."))
-        return report_usage("cannot read --shape '%s'; it takes fixed sizes, and --dim NAME=MIN..MAX a range", text);
+        is_valid = rank < HOST_TENSOR_MAX_RANK && (rank == 0 || take(&next, "x")) &&
+                   take_range(&next, &minimum[rank], &maximum[rank], &typical[rank]);
     if (!is_valid)
-        return report_usage("cannot read --shape '%s'; write it as --shape INPUT=1x3x224x224", text);
-    return check(compiler, stair_compiler_set_shape(compiler, name, rank, shape));
+        return report_usage("cannot read --shape '%s'; write it as --shape INPUT=1x3x224x224, or with ranges as "
+                            "--shape INPUT=1..8x3x224x224",
+                            text);
+    return check(compiler, stair_compiler_set_shape_range(compiler, name, rank, minimum, maximum, typical));
 }
 
 static enum exit_status set_dimension(struct arena *arena, stair_compiler *compiler, const char *text) {
     const char *next = NULL, *name = split_name(arena, text, &next);
-    int64_t minimum = 0, typical = -1;
-    bool is_valid = name && take_size(&next, &minimum);
-    int64_t maximum = minimum;
-    if (is_valid && take(&next, ".."))
-        is_valid = take_size(&next, &maximum) && (!take(&next, ":") || take_size(&next, &typical));
-    if (!is_valid || *next)
+    int64_t minimum = 0, maximum = 0, typical = 0;
+    if (!name || !take_range(&next, &minimum, &maximum, &typical) || *next)
         return report_usage("cannot read --dim '%s'; write it as --dim NAME=N or --dim NAME=MIN..MAX[:TYPICAL]", text);
     return check(compiler, stair_compiler_set_dimension(compiler, name, minimum, maximum, typical));
 }

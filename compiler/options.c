@@ -215,16 +215,23 @@ stair_status stair_compiler_add_tuning(stair_compiler *compiler, const char *pat
     return status;
 }
 
-static stair_status add_dimension(struct stair_compiler *compiler, struct import_dimension dimension) {
-    if (dimension.low < 0 || dimension.low > dimension.high)
-        return refuse(compiler, "the range %" PRId64 "..%" PRId64 " of dimension '%s' is empty or negative",
-                      dimension.low, dimension.high, dimension.name);
+// Checks a range, and chooses its typical size if that is left open.
+static stair_status settle_range(struct stair_compiler *compiler, struct import_dimension *range) {
+    if (range->low < 0 || range->low > range->high)
+        return refuse(compiler, "the range %" PRId64 "..%" PRId64 " of dimension '%s' is empty or negative", range->low,
+                      range->high, range->name);
     // A schedule tuned for the largest size wastes little on a smaller one; the reverse is not so.
-    if (dimension.typical == -1)
-        dimension.typical = dimension.high;
-    if (dimension.typical < dimension.low || dimension.typical > dimension.high)
+    if (range->typical == -1)
+        range->typical = range->high;
+    if (range->typical < range->low || range->typical > range->high)
         return refuse(compiler, "the typical size %" PRId64 " of dimension '%s' is outside %" PRId64 "..%" PRId64,
-                      dimension.typical, dimension.name, dimension.low, dimension.high);
+                      range->typical, range->name, range->low, range->high);
+    return STAIR_OK;
+}
+
+static stair_status add_dimension(struct stair_compiler *compiler, struct import_dimension dimension) {
+    if (settle_range(compiler, &dimension) != STAIR_OK)
+        return STAIR_ERROR_ARGUMENT;
     dimension.name = arena_string(&compiler->arena, dimension.name);
     for (int i = 0; i < compiler->dimensions.count; i++) {
         if (strcmp(compiler->dimensions.items[i].name, dimension.name) == 0) {
@@ -274,6 +281,25 @@ static stair_status add_input(struct stair_compiler *compiler, struct import_inp
 stair_status stair_compiler_set_shape(stair_compiler *compiler, const char *input, int rank, const int64_t *shape) {
     BEGIN_OPTION(compiler, input && (shape || rank <= 0));
     return add_input(compiler, (struct import_input){IMPORT_SHAPE, input, rank, shape});
+}
+
+static stair_status add_ranged_input(struct stair_compiler *compiler, const char *name, int rank,
+                                     const int64_t *minimum, const int64_t *maximum, const int64_t *typical) {
+    int count = rank >= 0 && rank <= INDEX_MAX_RANK ? rank : 0;
+    struct import_dimension *ranges = ARENA_ARRAY(&compiler->arena, struct import_dimension, count);
+    for (int axis = 0; axis < count; axis++) {
+        ranges[axis] = (struct import_dimension){arena_format(&compiler->arena, "%s[%d]", name, axis), minimum[axis],
+                                                 maximum[axis], typical ? typical[axis] : -1};
+        if (settle_range(compiler, &ranges[axis]) != STAIR_OK)
+            return STAIR_ERROR_ARGUMENT;
+    }
+    return add_input(compiler, (struct import_input){IMPORT_SHAPE, name, rank, minimum, .ranges = ranges});
+}
+
+stair_status stair_compiler_set_shape_range(stair_compiler *compiler, const char *input, int rank,
+                                            const int64_t *minimum, const int64_t *maximum, const int64_t *typical) {
+    BEGIN_OPTION(compiler, input && ((minimum && maximum) || rank <= 0));
+    return add_ranged_input(compiler, input, rank, minimum, maximum, typical);
 }
 
 stair_status stair_compiler_bind(stair_compiler *compiler, const char *input, stair_dtype dtype, int rank,

@@ -39,7 +39,7 @@ uint32_t plan_add_operation(struct plan_builder *builder, Plan__Expression__Op o
 void plan_builder_init(struct plan_builder *builder, struct arena *arena, struct error *error) {
     *builder = (struct plan_builder){.arena = arena, .error = error};
     builder->expression_numbers.arena = builder->index_numbers.arena = arena;
-    builder->symbol_numbers.arena = builder->weight_numbers.arena = arena;
+    builder->symbol_numbers.arena = builder->weight_numbers.arena = builder->definitions.arena = arena;
     // An expression field that is left at its default is then zero.
     plan_add_constant(builder, 0);
 }
@@ -65,6 +65,18 @@ uint32_t plan_add_symbol(struct plan_builder *builder, const struct index_atom *
     return keep_number(&builder->symbol_numbers, &key, sizeof key, (uint32_t)builder->symbols.count - 1);
 }
 
+void plan_define_symbol(struct plan_builder *builder, const struct index *symbol, uint32_t expression,
+                        bool is_clamped) {
+    const uintptr_t key = (uintptr_t)index_as_atom(symbol);
+    if (is_clamped) {
+        expression = plan_add_operation(builder, PLAN__EXPRESSION__OP__MAXIMUM, expression,
+                                        plan_add_constant(builder, symbol->low));
+        expression = plan_add_operation(builder, PLAN__EXPRESSION__OP__MINIMUM, expression,
+                                        plan_add_constant(builder, symbol->high));
+    }
+    keep_number(&builder->definitions, &key, sizeof key, expression);
+}
+
 static uint32_t add_atom(struct plan_builder *builder, const struct index_atom *atom) {
     static const Plan__Expression__Op ops[] = {[ATOM_DIV] = PLAN__EXPRESSION__OP__DIVIDE,
                                                [ATOM_MOD] = PLAN__EXPRESSION__OP__MODULO,
@@ -75,7 +87,9 @@ static uint32_t add_atom(struct plan_builder *builder, const struct index_atom *
         return plan_add_operation(builder, ops[atom->kind], left, plan_add_index(builder, atom->right));
     }
     const uintptr_t key = (uintptr_t)atom;
-    uint32_t symbol = 0;
+    uint32_t symbol = 0, definition = 0;
+    if (find_number(&builder->definitions, &key, sizeof key, &definition))
+        return definition;
     if (!find_number(&builder->symbol_numbers, &key, sizeof key, &symbol))
         error_set(builder->error,
                   "the size '%s' is not the size of any input's axis, so a run could not know it; fix it with --dim",

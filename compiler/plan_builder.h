@@ -17,6 +17,8 @@ struct plan_builder {
     VECTOR(Plan__Variant *) variants;
     // Positions in the lists above, by expression content, by index, by atom and by blob.
     struct map expression_numbers, index_numbers, symbol_numbers, weight_numbers;
+    // The expressions of the atoms that the plan has no symbol for.
+    struct map definitions;
 };
 
 // A variant whose kernels have no code yet, and whose weight buffers no weight.
@@ -28,6 +30,8 @@ struct variant_draft {
 };
 
 void plan_builder_init(struct plan_builder *builder, struct arena *arena, struct error *error);
+// Adds the inputs, the outputs and the symbols that the inputs' shapes give.
+void plan_add_interface(struct plan_builder *builder, const struct ir_module *module);
 // The variant's kernels are in the order of the module's.
 bool plan_add_variant(struct plan_builder *builder, const struct ir_module *module, const char *arch,
                       struct variant_draft *draft);
@@ -39,6 +43,8 @@ uint32_t plan_add_operation(struct plan_builder *builder, Plan__Expression__Op o
 uint32_t plan_add_index(struct plan_builder *builder, const struct index *index);
 // A size symbol is bound to an axis of an input; a variable is a loop's counter, and takes neither.
 uint32_t plan_add_symbol(struct plan_builder *builder, const struct index_atom *atom, int input, int axis);
+// Has a symbol stand for an expression, which is first held within the symbol's range if `is_clamped`.
+void plan_define_symbol(struct plan_builder *builder, const struct index *symbol, uint32_t expression, bool is_clamped);
 
 // The plan points into the builder.
 Plan__Plan plan_builder_finish(const struct plan_builder *builder);

@@ -32,33 +32,6 @@ static uint32_t *add_indices(struct plan_builder *plan, const struct index_list 
     return numbers;
 }
 
-static Plan__Tensor *make_tensor(struct plan_builder *plan, const struct ir_node *node) {
-    Plan__Tensor *tensor = PLAN_NEW(plan->arena, Plan__Tensor, PLAN__TENSOR__INIT);
-    tensor->name = (char *)node->name;
-    tensor->dtype = node->type->dtype;
-    tensor->n_shape = (size_t)node->type->shape->count;
-    tensor->shape = add_indices(plan, node->type->shape, 0, 1);
-    return tensor;
-}
-
-static void add_interface(struct plan_builder *plan, const struct ir_module *module) {
-    ir_nodes inputs = {0}, outputs = {0};
-    ir_collect(plan->arena, module->main.body, OP_INPUT, &inputs);
-    ir_collect(plan->arena, module->main.body, OP_RESULT, &outputs);
-    for (int i = 0; i < inputs.count; i++) {
-        const struct index_list *shape = inputs.items[i]->type->shape;
-        for (int axis = 0; axis < shape->count; axis++) {
-            const struct index_atom *atom = index_as_atom(shape->items[axis]);
-            if (atom && atom->kind == ATOM_SYMBOL)
-                plan_add_symbol(plan, atom, i, axis);
-        }
-    }
-    for (int i = 0; i < inputs.count; i++)
-        VECTOR_PUSH(plan->arena, &plan->inputs, make_tensor(plan, inputs.items[i]));
-    for (int i = 0; i < outputs.count; i++)
-        VECTOR_PUSH(plan->arena, &plan->outputs, make_tensor(plan, outputs.items[i]));
-}
-
 static Plan__Buffer *add_buffer(struct serialiser *serialiser, const struct ir_node *node, Plan__Buffer__Kind kind) {
     Plan__Buffer *buffer = PLAN_NEW(serialiser->arena, Plan__Buffer, PLAN__BUFFER__INIT);
     buffer->kind = kind;
@@ -266,7 +239,7 @@ bool plan_add_variant(struct plan_builder *builder, const struct ir_module *modu
                                     .seen_ends.arena = arena,
                                     .zeroed_bytes = index_constant(&module->context->indices, 0)};
     if (builder->variants.count == 0)
-        add_interface(builder, module);
+        plan_add_interface(builder, module);
     add_kernels(&serialiser, module);
     add_region(&serialiser, module->main.body);
 

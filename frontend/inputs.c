@@ -1,5 +1,6 @@
 // Gives each input of a model its shape, or its value, from the options.
 #include "frontend/import.h"
+#include "ir/shape_sources.h"
 #include "support/text.h"
 
 #include <ctype.h>
@@ -20,6 +21,7 @@ struct resolver {
     struct choice *choices;
     struct map by_name, sizes, used; // Choices by input; indices by dimension; the dimensions that were looked up.
     struct text missing;             // The flags that would settle the open sizes.
+    VECTOR(struct import_dimension) dimensions; // Those of --dim, then those that a --shape gives a range.
 };
 
 static const char *input_names(struct resolver *resolver) {
@@ -30,6 +32,10 @@ static const char *input_names(struct resolver *resolver) {
             text_format(&text, "%s%s", listed++ ? ", " : "",
                         tensor_quote(resolver->builder, resolver->choices[i].declared->name));
     return text.length ? text_string(&text) : "none";
+}
+
+static bool is_ranged(const struct import_input *given, int axis) {
+    return given->ranges && given->ranges[axis].low < given->ranges[axis].high;
 }
 
 static void check_given(struct resolver *resolver, const struct declared_input *declared,
@@ -44,10 +50,15 @@ static void check_given(struct resolver *resolver, const struct declared_input *
     if (declared->rank >= 0 && declared->rank != given->rank)
         tensor_fail(builder, "input %s has %d axes, so it cannot have the shape %s", name, declared->rank,
                     tensor_shape_text(builder, shape));
-    for (int axis = 0; axis < declared->rank; axis++)
-        if (declared->sizes[axis].size >= 0 && declared->sizes[axis].size != given->sizes[axis])
+    for (int axis = 0; axis < declared->rank; axis++) {
+        int64_t fixed = declared->sizes[axis].size;
+        if (fixed >= 0 && is_ranged(given, axis))
+            tensor_fail(builder, "axis %d of input %s cannot have a range: the model fixes it at %" PRId64, axis, name,
+                        fixed);
+        if (fixed >= 0 && fixed != given->sizes[axis])
             tensor_fail(builder, "input %s cannot have the shape %s: the model fixes axis %d at %" PRId64, name,
-                        tensor_shape_text(builder, shape), axis, declared->sizes[axis].size);
+                        tensor_shape_text(builder, shape), axis, fixed);
+    }
 }
 
 static void assign(struct resolver *resolver, struct choice *choice, struct import_input *given) {
@@ -89,16 +100,52 @@ static void adopt_sizes(struct resolver *resolver, enum import_role role) {
             const char *name = choice->declared->sizes[axis].name;
             const struct index *known = name ? map_get_string(&resolver->sizes, name) : NULL;
             int64_t size = choice->given[role]->sizes[axis];
-            if (name && (!known || (role != IMPORT_EXAMPLE && known->low <= size && size <= known->high)))
+            if (name && !is_ranged(choice->given[role], axis) &&
+                (!known || (role != IMPORT_EXAMPLE && known->low <= size && size <= known->high)))
                 map_put_string(&resolver->sizes, name, index_constant(resolver->builder->pool, size));
         }
     }
 }
 
-static void read_dimensions(struct resolver *resolver) {
+// The dimension that a ranged axis of an input's --shape stands for.
+static const char *ranged_name(struct resolver *resolver, const struct declared_input *declared, int axis) {
+    const char *name = declared->rank >= 0 ? declared->sizes[axis].name : NULL;
+    return name ? name : arena_format(resolver->builder->arena, "%s[%d]", declared->name, axis);
+}
+
+static const struct import_dimension *find_dimension(const struct resolver *resolver, const char *name) {
+    for (int i = 0; i < resolver->dimensions.count; i++)
+        if (!strcmp(resolver->dimensions.items[i].name, name))
+            return &resolver->dimensions.items[i];
+    return NULL;
+}
+
+static void list_dimensions(struct resolver *resolver) {
     const struct import_options *options = &resolver->import->options;
-    for (const struct import_dimension *given = options->dimensions;
-         given && given < options->dimensions + options->dimension_count; given++) {
+    for (int i = 0; i < options->dimension_count; i++)
+        VECTOR_PUSH(resolver->builder->arena, &resolver->dimensions, options->dimensions[i]);
+    for (const struct choice *choice = resolver->choices; choice < resolver->choices + resolver->count; choice++) {
+        const struct import_input *given = choice->given[IMPORT_BIND] ? NULL : choice->given[IMPORT_SHAPE];
+        for (int axis = 0; given && axis < given->rank; axis++) {
+            if (!is_ranged(given, axis))
+                continue;
+            struct import_dimension range = given->ranges[axis];
+            range.name = ranged_name(resolver, choice->declared, axis);
+            const struct import_dimension *other = find_dimension(resolver, range.name);
+            if (!other)
+                VECTOR_PUSH(resolver->builder->arena, &resolver->dimensions, range);
+            else if (other->low != range.low || other->high != range.high)
+                tensor_fail(resolver->builder,
+                            "the dimension %s is given two ranges, %" PRId64 "..%" PRId64 " and %" PRId64 "..%" PRId64,
+                            tensor_quote(resolver->builder, range.name), other->low, other->high, range.low,
+                            range.high);
+        }
+    }
+}
+
+static void read_dimensions(struct resolver *resolver) {
+    for (int i = 0; i < resolver->dimensions.count; i++) {
+        const struct import_dimension *given = &resolver->dimensions.items[i];
         if (given->low < 0 || given->low > given->high || given->high > (int64_t)1 << 48)
             tensor_fail(resolver->builder, "the dimension %s cannot range over %" PRId64 "..%" PRId64,
                         tensor_quote(resolver->builder, given->name), given->low, given->high);
@@ -163,15 +210,11 @@ static void ask_for_shape(struct resolver *resolver, const struct declared_input
 
 static const struct index *named_size(struct resolver *resolver, const char *name, const struct import_input *example,
                                       int axis) {
-    const struct import_options *options = &resolver->import->options;
     struct index_pool *pool = resolver->builder->pool;
     const struct index *size = look_up(resolver, name, strlen(name));
     size = size ? size : read_formula(resolver, name);
-    bool by_option = false;
-    for (int i = 0; i < options->dimension_count; i++)
-        by_option |= !strcmp(options->dimensions[i].name, name);
     // Models reuse one name for unrelated sizes, so test data is believed over another input's.
-    if (example && !by_option && (!size || index_is_constant(size)))
+    if (example && !find_dimension(resolver, name) && (!size || index_is_constant(size)))
         return index_constant(pool, example->sizes[axis]);
     if (!size) {
         text_format(&resolver->missing, " --dim %s=N", flag_name(resolver->builder, name));
@@ -185,6 +228,17 @@ static const struct index *named_size(struct resolver *resolver, const char *nam
 static struct import_input *binding_of(struct resolver *resolver, const struct choice *choice) {
     bool needed = map_get_string(&resolver->import->needed_inputs, choice->declared->name);
     return choice->given[IMPORT_BIND] ? choice->given[IMPORT_BIND] : needed ? choice->given[IMPORT_EXAMPLE] : NULL;
+}
+
+static const struct index_list *given_shape(struct resolver *resolver, const struct declared_input *declared,
+                                            const struct import_input *given) {
+    const struct index_list *shape = index_list_of_numbers(resolver->builder->pool, given->rank, given->sizes);
+    for (int axis = 0; axis < given->rank; axis++) {
+        const char *name = is_ranged(given, axis) ? ranged_name(resolver, declared, axis) : NULL;
+        if (name)
+            shape = index_list_replace(shape, axis, look_up(resolver, name, strlen(name)));
+    }
+    return index_list_substitute(shape, &resolver->import->equations);
 }
 
 static const struct index_list *shape_of(struct resolver *resolver, const struct choice *choice) {
@@ -202,7 +256,7 @@ static const struct index_list *shape_of(struct resolver *resolver, const struct
     }
     exact = !exact && declared->rank < 0 ? example : exact;
     if (exact)
-        return index_list_of_numbers(pool, exact->rank, exact->sizes);
+        return given_shape(resolver, declared, exact);
     const struct index_list *shape = index_list_empty(pool);
     if (unnamed && !example) {
         ask_for_shape(resolver, declared);
@@ -219,11 +273,11 @@ static const struct index_list *shape_of(struct resolver *resolver, const struct
 static void declare_symbols(struct resolver *resolver, const struct index_list *const *shapes) {
     struct tensor_builder *builder = resolver->builder;
     struct map bare = {builder->arena};
-    for (int i = 0; i < resolver->count; i++)
-        for (int axis = 0; shapes[i] && axis < shapes[i]->count; axis++)
-            map_put_pointer(&bare, shapes[i]->items[axis], shapes);
-    for (int i = 0; i < resolver->import->options.dimension_count; i++) {
-        const char *name = resolver->import->options.dimensions[i].name, *quoted = tensor_quote(builder, name);
+    shape_sources sources = shape_find_sources(builder->arena, resolver->count, shapes);
+    for (int i = 0; i < sources.count; i++)
+        map_put_pointer(&bare, sources.items[i].symbol, shapes);
+    for (int i = 0; i < resolver->dimensions.count; i++) {
+        const char *name = resolver->dimensions.items[i].name, *quoted = tensor_quote(builder, name);
         if (!map_get(&resolver->used, name, strlen(name)))
             tensor_fail(builder, "no input has a dimension named %s", quoted);
         const struct index *symbol = map_get_string(&resolver->sizes, name);
@@ -237,7 +291,7 @@ static void declare_symbols(struct resolver *resolver, const struct index_list *
         } else if (!index_is_constant(symbol) && map_get_pointer(&bare, symbol) != resolver) {
             if (!map_get_pointer(&bare, symbol))
                 tensor_fail(builder,
-                            "the dimension %s is not by itself the size of an input's axis, so it cannot be a range",
+                            "the dimension %s cannot be worked out from the inputs' shapes, so it cannot be a range",
                             quoted);
             map_put_pointer(&bare, symbol, resolver);
             VECTOR_PUSH(builder->arena, &builder->ir.module->symbols, symbol);
@@ -255,6 +309,7 @@ struct tensor **import_inputs(struct import *import, int count, const struct dec
         map_put_string(&resolver.by_name, inputs[i].name, &resolver.choices[i]);
     }
     assign_options(&resolver);
+    list_dimensions(&resolver);
     read_dimensions(&resolver);
     for (enum import_role role = IMPORT_SHAPE; role <= IMPORT_EXAMPLE; role++)
         adopt_sizes(&resolver, role);

@@ -30,6 +30,8 @@ struct import_input {
     // Written by the importer: the input's name in the model, and whether the module has lost it to a constant.
     const char *model_name;
     bool was_bound;
+    // For an IMPORT_SHAPE with ranges, each axis's range, whose `low` is in `sizes` too and whose name is not read.
+    const struct import_dimension *ranges;
 };
 
 // Zeroed means none.

@@ -41,6 +41,11 @@ STAIR_API stair_status stair_compiler_add_tuning(stair_compiler *compiler, const
 
 STAIR_API stair_status stair_compiler_set_shape(stair_compiler *compiler, const char *input, int rank,
                                                 const int64_t *shape);
+// As stair_compiler_set_shape, but an axis ranges where its `minimum` is below its `maximum`. It becomes the dimension
+// that the model names there, or else one named INPUT[AXIS]. `typical` may be NULL, and -1 in it has a size chosen.
+STAIR_API stair_status stair_compiler_set_shape_range(stair_compiler *compiler, const char *input, int rank,
+                                                      const int64_t *minimum, const int64_t *maximum,
+                                                      const int64_t *typical);
 // Fixes (`minimum` == `maximum`) or bounds a named dimension. `typical` guides tuning; pass -1 to have it chosen.
 STAIR_API stair_status stair_compiler_set_dimension(stair_compiler *compiler, const char *name, int64_t minimum,
                                                     int64_t maximum, int64_t typical);

@@ -7,6 +7,7 @@ endforeach()
 foreach(part attention candidates whole_graph)
   stair_pytest(golden_${part} FILES test_${part}.py COMMAND_ONLY PARALLEL SAMPLE 16 FULL)
 endforeach()
+stair_pytest(golden_ranges FILES test_ranges.py COMMAND_ONLY PARALLEL)
 stair_pytest(golden_scale FILES test_scale.py COMMAND_ONLY SLOW FULL)
 stair_pytest(golden_zoo FILES test_zoo.py COMMAND_ONLY PARALLEL SLOW FULL)
 

@@ -1,0 +1,52 @@
+// Gives a plan its inputs and outputs, and says how a run learns each symbol from the inputs' shapes.
+#include "compiler/plan_builder.h"
+
+#include "ir/shape_sources.h"
+#include "ir/text.h"
+
+static Plan__Tensor *make_tensor(struct plan_builder *plan, const struct ir_node *node) {
+    const struct index_list *shape = node->type->shape;
+    Plan__Tensor *tensor = PLAN_NEW(plan->arena, Plan__Tensor, PLAN__TENSOR__INIT);
+    tensor->name = (char *)node->name;
+    tensor->dtype = node->type->dtype;
+    tensor->n_shape = (size_t)shape->count;
+    tensor->shape = ARENA_ARRAY(plan->arena, uint32_t, shape->count);
+    for (int axis = 0; axis < shape->count; axis++)
+        tensor->shape[axis] = plan_add_index(plan, shape->items[axis]);
+    return tensor;
+}
+
+// A plan's symbol is always a whole axis, so one such as 2*n + 1 becomes a dimension of that name, and n is worked out
+// from it. If no n in range gives that size, the axis then fails the check against its formula.
+static void add_source(struct plan_builder *plan, struct shape_source source, const struct index *size) {
+    if (size == source.symbol) {
+        plan_add_symbol(plan, index_as_atom(size), source.input, source.axis);
+        return;
+    }
+    struct text name = {plan->arena};
+    ir_print_index(&name, size);
+    int64_t low = size->low > 0 ? size->low : 0, typical = index_typical(size);
+    const struct index *whole = index_symbol(size->pool, text_string(&name), low,
+                                             size->high > low ? size->high : low + 1, typical > low ? typical : low);
+    plan_add_symbol(plan, index_as_atom(whole), source.input, source.axis);
+    plan_define_symbol(plan, source.symbol,
+                       plan_add_index(plan, index_div_by(index_sub(whole, source.rest), source.scale)),
+                       !index_is_constant(source.rest));
+}
+
+void plan_add_interface(struct plan_builder *builder, const struct ir_module *module) {
+    struct arena *arena = builder->arena;
+    ir_nodes inputs = {0}, outputs = {0};
+    ir_collect(arena, module->main.body, OP_INPUT, &inputs);
+    ir_collect(arena, module->main.body, OP_RESULT, &outputs);
+    const struct index_list **shapes = ARENA_ARRAY(arena, const struct index_list *, inputs.count);
+    for (int i = 0; i < inputs.count; i++)
+        shapes[i] = inputs.items[i]->type->shape;
+    shape_sources sources = shape_find_sources(arena, inputs.count, shapes);
+    for (int i = 0; i < sources.count; i++)
+        add_source(builder, sources.items[i], shapes[sources.items[i].input]->items[sources.items[i].axis]);
+    for (int i = 0; i < inputs.count; i++)
+        VECTOR_PUSH(arena, &builder->inputs, make_tensor(builder, inputs.items[i]));
+    for (int i = 0; i < outputs.count; i++)
+        VECTOR_PUSH(arena, &builder->outputs, make_tensor(builder, outputs.items[i]));
+}

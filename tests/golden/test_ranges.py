@@ -1,0 +1,66 @@
+"""Ranges: how they are given, how a run learns its sizes, and what it refuses."""
+
+import pytest
+
+from tests.golden.ranged import check_on, normal, refusal, save_model
+
+PLAIN_PTX = ["--set", "codegen.cubin=0"]
+
+
+@pytest.fixture
+def unnamed(tmp_path):
+    return save_model(tmp_path / "model.onnx", "(float[?, 3, ?] x, float[?, 3, 1] b) => (float y) { y = Add(x, b) }")
+
+
+def test_shape_gives_unnamed_axes_a_range(stair, compile_for, unnamed):
+    compiled = compile_for("sm_80", unnamed, "--shape", "x=1..8x3x2..40:16", "--shape", "b=1..8x3x1", *PLAIN_PTX)
+    assert stair.inspect(compiled.path)["dimensions"] == [
+        {"name": "x[0]", "min": 1, "max": 8, "typical": 8},
+        {"name": "x[2]", "min": 2, "max": 40, "typical": 16},
+    ]
+    for batch, width in [(1, 2), (8, 40), (3, 17)]:
+        check_on(compiled, unnamed, {"x": normal(batch, 3, width), "b": normal(batch, 3, 1)})
+    message = refusal(compiled, {"x": normal(9, 3, 4), "b": normal(9, 3, 1)})
+    assert "the dimension 'x[0]', which was compiled for 1..8" in message
+    message = refusal(compiled, {"x": normal(2, 3, 4), "b": normal(3, 3, 1)})
+    assert "the dimension 'x[0]', which is 2 on axis 0 of input 'x'" in message
+
+
+def test_shape_gives_a_named_dimension_its_range_for_every_input(stair, compile_for, tmp_path):
+    model = save_model(tmp_path / "model.onnx", "(float[n, 3] x, float[n, 1] b) => (float y) { y = Mul(x, b) }")
+    compiled = compile_for("sm_80", model, "--shape", "x=0..5x3", *PLAIN_PTX)
+    assert [tensor["shape"] for tensor in stair.inspect(compiled.path)["inputs"]] == [["n", 3], ["n", 1]]
+    check_on(compiled, model, {"x": normal(4, 3), "b": normal(4, 1)})
+    message = stair("compile", model, "--shape", "x=1..5x3", "--dim", "n=1..9", "-o", tmp_path / "m", status=1).stderr
+    assert 'the dimension "n" is given two ranges, 1..9 and 1..5' in message
+
+
+@pytest.mark.parametrize(
+    ("shape", "status", "message"),
+    [
+        ("x=1x1..4x2", 1, 'axis 1 of input "x" cannot have a range: the model fixes it at 3'),
+        ("x=5..2x3x2", 2, "the range 5..2 of dimension 'x[0]' is empty"),
+        ("x=1..4:9x3x2", 2, "the typical size 9 of dimension 'x[0]' is outside 1..4"),
+        ("x=1..x3x2", 2, "--shape INPUT=1..8x3x224x224"),
+    ],
+)
+def test_a_bad_range_is_refused(stair, unnamed, tmp_path, shape, status, message):
+    options = ["--shape", shape, "--shape", "b=1x3x1", "-o", tmp_path / "model.stair"]
+    assert message in stair("compile", unnamed, *options, status=status).stderr
+
+
+def test_a_dimension_is_worked_out_from_a_formula(compile_for, tmp_path):
+    text = '(float["2*n + 1"] a, float["n + m"] b) => (float y) { y = Concat<axis = 0>(a, b) }'
+    model = save_model(tmp_path / "model.onnx", text)
+    compiled = compile_for("sm_80", model, "--dim", "n=1..5", "--dim", "m=0..3", *PLAIN_PTX)
+    for n, m in [(1, 0), (5, 3), (2, 1)]:
+        check_on(compiled, model, {"a": normal(2 * n + 1), "b": normal(n + m)})
+    assert "'2*n + 1', which was compiled for 3..11" in refusal(compiled, {"a": normal(13), "b": normal(6)})
+    assert "input 'a' has shape [6], but axis 0 must be 5" in refusal(compiled, {"a": normal(6), "b": normal(2)})
+    assert "input 'b' has shape [7], but axis 0 must be 4" in refusal(compiled, {"a": normal(3), "b": normal(7)})
+
+
+def test_a_dimension_that_no_shape_gives_away_is_refused(stair, tmp_path):
+    model = save_model(tmp_path / "model.onnx", '(float["n*m"] a) => (float y) { y = Neg(a) }')
+    result = stair("compile", model, "--dim", "n=1..5", "--dim", "m=1..3", "-o", tmp_path / "model.stair", status=1)
+    assert "cannot be worked out from the inputs' shapes" in result.stderr
