@@ -91,6 +91,7 @@ static enum exit_status apply(struct arena *arena, stair_compiler *compiler, str
     switch (given.flag) {
     case FLAG_ARCH: return check(compiler, stair_compiler_set_arch(compiler, given.value));
     case FLAG_PRECISION: return check(compiler, stair_compiler_set_precision(compiler, given.value));
+    case FLAG_KEEP_F32: return check(compiler, stair_compiler_keep_f32(compiler, given.value));
     case FLAG_EMIT: return check(compiler, stair_compiler_set_emit(compiler, given.value));
     case FLAG_NAIVE: return check(compiler, stair_compiler_set_optimization(compiler, 0));
     case FLAG_SHAPE: return set_shape(arena, compiler, given.value);

@@ -36,6 +36,8 @@ static const struct flag_row {
                    "from sm_75, sm_80, sm_86, sm_89, sm_90, sm_100, sm_120"},
     [FLAG_PRECISION] = {"--precision", "tf32|f16|bf16", COMPILE | TEST | TUNE | OPT,
                         "put an f32 model on tensor cores"},
+    [FLAG_KEEP_F32] = {"--keep-f32", "PATTERN", COMPILE | TEST | TUNE | OPT,
+                       "hold the nodes or modules that match in f32"},
     [FLAG_SHAPE] = {"--shape", "INPUT=1x3x224x224", COMPILE | TEST | TUNE, "fix an input's shape"},
     [FLAG_DIM] = {"--dim", "NAME=N|MIN..MAX[:TYPICAL]", COMPILE | TEST | TUNE, "fix or bound a named dimension"},
     [FLAG_BIND] = {"--bind", "INPUT=FILE", COMPILE | TEST | TUNE, "turn an input into a constant"},

@@ -168,6 +168,12 @@ stair_status stair_compiler_set_precision(stair_compiler *compiler, const char *
     return STAIR_OK;
 }
 
+stair_status stair_compiler_keep_f32(stair_compiler *compiler, const char *pattern) {
+    BEGIN_OPTION(compiler, pattern);
+    VECTOR_PUSH(&compiler->arena, &compiler->kept, arena_string(&compiler->arena, pattern));
+    return STAIR_OK;
+}
+
 stair_status stair_compiler_set_optimization(stair_compiler *compiler, int level) {
     BEGIN_OPTION(compiler, true);
     if (level != 0 && level != 1)

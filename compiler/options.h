@@ -20,6 +20,7 @@ struct stair_compiler {
     // For the default architecture; -1 asks the driver.
     int capability;
     struct lower_options lowering;
+    VECTOR(const char *) kept; // Patterns of --keep-f32.
     enum emit emit;
     bool skips_cubins, is_paranoid;
     VECTOR(struct import_input) inputs;

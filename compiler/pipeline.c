@@ -1,6 +1,7 @@
 // The whole of a compile: read a model, lower it for each architecture, generate code, write the result.
 #include "compiler/pipeline.h"
 
+#include "compiler/keep.h"
 #include "compiler/tuning_file.h"
 #include "compiler/writer.h"
 #include "frontend/onnx.h"
@@ -67,7 +68,7 @@ static bool check_options_for_text(struct job *job, const struct ir_module *modu
     return true;
 }
 
-static struct ir_module *read_module(struct job *job) {
+static struct ir_module *read_file(struct job *job) {
     compiler_progress(job->compiler, "reading the model", 0, 0);
     if (!file_map(&job->file, job->input, job->error)) {
         job->failure = STAIR_ERROR_FILE;
@@ -78,6 +79,17 @@ static struct ir_module *read_module(struct job *job) {
     struct ir_module *module =
         ir_parse(&job->context, job->input, (const char *)job->file.bytes, job->file.size, job->error);
     return module && check_options_for_text(job, module) ? module : NULL;
+}
+
+static struct ir_module *read_module(struct job *job) {
+    struct ir_module *module = read_file(job);
+    for (int i = 0; module && i < job->compiler->kept.count; i++) {
+        if (!keep_matching_nodes(module, job->compiler->kept.items[i], job->error)) {
+            error_prefix(job->error, "%s: ", job->input);
+            return NULL;
+        }
+    }
+    return module;
 }
 
 static struct lower_options options_for(const struct job *job, const struct ir_module *module, int variant) {

@@ -28,6 +28,10 @@ STAIR_API stair_status stair_compiler_set_arch(stair_compiler *compiler, const c
 STAIR_API stair_status stair_compiler_set_capability(stair_compiler *compiler, int capability);
 // "tf32", "f16" or "bf16" puts an f32 model on tensor cores. With "f32", the default, the model's own types hold.
 STAIR_API stair_status stair_compiler_set_precision(stair_compiler *compiler, const char *precision);
+// Holds in f32 the products and storage of the nodes that match a shell pattern, under a lower precision or in a 16-bit
+// model. A pattern matches a node's name, or a PyTorch module that holds it, such as "decoder.block.*.wo". Each call
+// adds one. A compile in which a pattern matches nothing fails.
+STAIR_API stair_status stair_compiler_keep_f32(stair_compiler *compiler, const char *pattern);
 // Level 0 is the naive, unfused lowering. The default, 1, is everything.
 STAIR_API stair_status stair_compiler_set_optimization(stair_compiler *compiler, int level);
 // Instead of an artifact: "graph", "loop", "tile", "thread" or "llvm" writes text, and "ptx" or "cubin" a folder of

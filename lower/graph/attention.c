@@ -1,5 +1,6 @@
 // The attention pass: finds softmax(modify(q * k')) * v. It follows one element's coordinates back through whatever
 // views an exporter put in between, so the match does not depend on a sequence of nodes.
+#include "ir/origin.h"
 #include "lower/graph/masks.h"
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
@@ -21,6 +22,7 @@ struct finder {
 struct match {
     const struct ir_node *second; // The product with the values.
     const struct index_list *shape, *axes;
+    const struct ir_node *softmax;
     const struct index *key;
     bool zero_nan;
     int extra_users; // Of the weights, beyond the pattern's own.
@@ -89,6 +91,7 @@ static const char *match_softmax(const struct finder *finder, struct match *matc
     }
     if (weights.node->op != OP_DIV || operand_of(weights, 0).node->op != OP_EXP)
         return "";
+    match->softmax = weights.node;
     struct element powers = operand_of(weights, 0), shifted = operand_of(powers, 0);
     if (!is_row_total(match, operand_of(weights, 1), OP_ADD, powers))
         return "the softmax does not run along the axis that the second product sums over";
@@ -167,13 +170,25 @@ static const char *match_scores(struct arena *arena, struct match *match) {
     return NULL;
 }
 
+// Attention is one node, so it keeps f32 if any part of it does. Returns such a part, or NULL.
+static const struct ir_node *kept_part(const struct ir_context *context, const struct match *match) {
+    const struct ir_node *parts[] = {match->second, match->first.node, match->softmax};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (ir_keeps_f32(context, parts[i]))
+            return parts[i];
+    for (int i = 0; i < match->steps.count; i++)
+        if (ir_keeps_f32(context, match->steps.items[i].node))
+            return match->steps.items[i].node;
+    return NULL;
+}
+
 // The smallest f32 tile has 16 queries and 32 keys. Where even that is too much, two products beat the naive lowering.
-static const char *match_target(const struct lower_options *options, const struct match *match) {
+static const char *match_target(const struct lower_options *options, const struct match *match, bool is_kept) {
     enum { QUERIES = 16, KEYS = 32, HEAD_STEP = 32, OTHER_BYTES = 6144 };
     const struct ir_type *keys = match->first.node->operands[0]->type, *values = match->second->operands[1]->type;
     int64_t depth = index_round_up(keys->shape->items[keys->shape->count - 1], HEAD_STEP)->high;
     int64_t width = index_round_up(values->shape->items[values->shape->count - 2], HEAD_STEP)->high;
-    bool stays_wide = keys->dtype == DTYPE_F32 && options->precision < PRECISION_F16;
+    bool stays_wide = keys->dtype == DTYPE_F32 && (options->precision < PRECISION_F16 || is_kept);
     int64_t bytes = ((QUERIES + KEYS) * depth + KEYS * width) * dtype_size(DTYPE_F32) + OTHER_BYTES;
     return stays_wide && options->gpu && bytes > options->gpu->target.shared_bytes
                ? "f32 heads this large do not fit the GPU's shared memory"
@@ -252,11 +267,13 @@ static struct ir_node *find_attention(struct ir_copier *copier, const struct ir_
     match.key = match.axes->items[match.axes->count - 1];
     const char *obstacle = match_softmax(finder, &match);
     obstacle = obstacle ? obstacle : match_scores(builder->arena, &match);
-    obstacle = obstacle ? obstacle : match_target(finder->options, &match);
+    const struct ir_node *kept = obstacle ? NULL : kept_part(builder->context, &match);
+    obstacle = obstacle ? obstacle : match_target(finder->options, &match, kept != NULL);
     if (obstacle && *obstacle)
         ir_emit(builder, (struct ir_node){
                              OP_NOTE, .name = arena_format(builder->arena, "%s is not fused as attention: %s",
                                                            node->location ? node->location : "a product", obstacle)});
+    builder->location = kept && !obstacle ? kept->location : builder->location;
     return obstacle ? NULL : build_attention(finder, &match);
 }
 

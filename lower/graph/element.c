@@ -1,6 +1,7 @@
 // Writes the scalar code for one element of a tensor. Views fold into the coordinates on the way to a load.
 #include "lower/graph/element.h"
 
+#include "ir/origin.h"
 #include "lower/graph/approximate.h"
 
 #include <assert.h>
@@ -59,7 +60,7 @@ static struct ir_node *fuse_multiply_add(struct kernel_writer *writer, const str
 // Whether a value has only 16 bits of precision to lose.
 static bool is_coarse(const struct fusion *fusion, const struct ir_node *tensor) {
     bool narrowed = tensor->type->dtype == DTYPE_F32 && fusion->graph->storage != DTYPE_NONE &&
-                    (fusion->flags[tensor->id] & TENSOR_ACTIVATION);
+                    (fusion->flags[tensor->id] & TENSOR_ACTIVATION) && !ir_keeps_f32(fusion->graph->context, tensor);
     return !fusion->options->naive && (narrowed || dtype_is_half(tensor->type->dtype));
 }
 

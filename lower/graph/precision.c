@@ -1,5 +1,6 @@
 // The precision pass: opts the contractions of an f32 model into tensor cores. Everything else is still computed in
 // f32; fusion decides which of those values are stored narrow.
+#include "ir/origin.h"
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
 
@@ -42,7 +43,7 @@ static struct ir_node *narrow_product(struct ir_copier *copier, const struct ir_
 static struct ir_node *narrow(struct ir_copier *copier, const struct ir_node *old) {
     const struct narrowing *narrowing = copier->state;
     bool narrows = is_product(old) && (narrowing->flags[old->id] & TENSOR_ACTIVATION) &&
-                   old->operands[0]->type->dtype == DTYPE_F32;
+                   old->operands[0]->type->dtype == DTYPE_F32 && !ir_keeps_f32(copier->builder->context, old);
     return narrows ? narrow_product(copier, old) : NULL;
 }
 

@@ -1,0 +1,40 @@
+// Applies --keep-f32 patterns to a graph.
+#include "compiler/keep.h"
+
+#include "ir/origin.h"
+
+struct search {
+    struct ir_context *context;
+    const char *pattern;
+    bool has_match;
+    const struct ir_node *example; // The first product, else the last node with a name.
+};
+
+static void mark(struct ir_node *node, void *state) {
+    struct search *search = state;
+    if (!node->location || !node->operand_count)
+        return;
+    if (!search->example || search->example->op != OP_CONTRACT)
+        search->example = node;
+    if (ir_origin_matches(search->context, node->location, search->pattern)) {
+        ir_origin_keep_f32(search->context, node->location);
+        search->has_match = true;
+    }
+}
+
+bool keep_matching_nodes(struct ir_module *module, const char *pattern, struct error *error) {
+    if (module->level != IR_GRAPH)
+        return error_set(error, "text at the %s level already has its types, so --keep-f32 cannot change them",
+                         ir_level_name(module->level));
+    struct search search = {module->context, pattern};
+    ir_walk(module->main.body, mark, &search);
+    if (search.has_match)
+        return true;
+    if (!search.example)
+        return error_set(error, "--keep-f32 '%s' matches nothing, as no node that computes has a name", pattern);
+    const char *name = search.example->location, *path = ir_origin(module->context, name).path;
+    return error_set(error,
+                     "--keep-f32 '%s' matches no node that computes. A pattern must match a whole name, such as "
+                     "'%s%s%s'; * stands for any text, and --emit graph shows every name",
+                     pattern, name, path ? "', or a module, such as '" : "", path ? path : "");
+}
