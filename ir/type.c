@@ -122,9 +122,9 @@ const struct index *ir_buffer_bytes(const struct ir_type *type) {
         return index_constant(pool, 0);
     // Strides nest, so the outermost axis spans the rest.
     const struct index *elements = NULL;
-    for (int i = 0; i < type->shape->count; i++) {
-        const struct index *span = index_mul(type->shape->items[i], type->strides->items[i]);
-        elements = elements ? index_max(elements, span) : span;
+    for (int i = type->shape->count; i-- > 0;) {
+        const struct index *stride = type->strides->items[i], *span = index_mul(type->shape->items[i], stride);
+        elements = !elements || index_proves(index_sub(stride, elements), NULL) ? span : index_max(elements, span);
     }
     return index_mul_by(elements ? elements : index_constant(pool, 1), dtype_size(type->dtype));
 }

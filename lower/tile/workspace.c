@@ -1,199 +1,103 @@
 // The workspace pass: places every intermediate in one workspace, sharing memory between lifetimes that do not meet.
 #include "lower/passes.h"
+#include "lower/tile/packing.h"
 
-#include <stdlib.h>
-#include <string.h>
+enum { ALIGNMENT = 256 };
 
-enum {
-    ALIGNMENT = 256,
-    MOST_ROUNDS = 48,
-    CONFLICTS_PER_BUFFER = 16, // With the next, keeps the search linear in the number of buffers.
-    SPARE_CONFLICTS = 1 << 15,
+struct allocation {
+    struct lifetime life; // Times count the host function's nodes in the order of the text.
+    int declared;
 };
-
-// A buffer at its largest size. Times count the host function's top-level nodes.
-struct lifetime {
-    int first, last;
-    int64_t bytes, offset;
-    int64_t trial; // Its offset in the current round, or -1.
-};
-
-typedef VECTOR(struct lifetime *) lifetimes;
 
 struct planner {
     struct arena *arena;
-    struct lifetime **by_id;
-    lifetimes all;
+    struct allocation **by_id;
+    struct map known; // The symbols that the inputs' shapes settle.
     int time;
+    lifetimes used; // In order of first use.
 };
 
-static void note_use(struct ir_node *node, void *state) {
-    struct planner *planner = state;
-    if (node->op == OP_ALLOCATE) {
-        struct lifetime *life = ARENA_NEW(planner->arena, struct lifetime);
-        *life = (struct lifetime){-1, -1, index_round_up(ir_buffer_bytes(node->type), ALIGNMENT)->high};
-        planner->by_id[node->id] = life;
-    }
-    for (int i = 0; i < node->operand_count; i++) {
-        struct lifetime *life = planner->by_id[node->operands[i]->id];
-        if (life && life->first < 0) {
-            life->first = planner->time;
-            VECTOR_PUSH(planner->arena, &planner->all, life);
-        }
-        if (life)
-            life->last = planner->time;
-    }
-    if (node->body)
-        ir_for_nodes (inner, node->body)
-            note_use(inner, state);
-}
-
-struct ranked {
-    struct lifetime *life;
-    int64_t key;
-    int tie;
+// A loop that is being walked, and the buffers from outside it that it uses.
+struct loop {
+    struct loop *outer;
+    int start;
+    lifetimes carried;
 };
 
-static int by_key(const void *left, const void *right) {
-    const struct ranked *a = left, *b = right;
-    return a->key != b->key ? (a->key < b->key ? -1 : 1) : a->tie - b->tie;
+static void learn_symbol(const struct index_atom *atom, void *known) {
+    if (atom->kind == ATOM_SYMBOL)
+        map_put_pointer(known, atom, atom);
 }
 
-struct gap {
-    int64_t start, end;
-};
-
-// In ascending order. The last has no end.
-typedef VECTOR(struct gap) gaps;
-
-static void remove_gap(gaps *unused, int at) {
-    memmove(unused->items + at, unused->items + at + 1, (size_t)(--unused->count - at) * sizeof *unused->items);
+static void learn_symbols(struct planner *planner, const struct index_list *sizes) {
+    for (int i = 0; i < sizes->count; i++)
+        index_visit(sizes->items[i], learn_symbol, &planner->known);
 }
 
-static int64_t take_gap(gaps *unused, int64_t bytes) {
-    int at = 0;
-    while (unused->items[at].end - unused->items[at].start < bytes)
-        at++;
-    int64_t offset = unused->items[at].start;
-    unused->items[at].start += bytes;
-    if (unused->items[at].start == unused->items[at].end)
-        remove_gap(unused, at);
-    return offset;
+static void check_symbol(const struct index_atom *atom, void *state) {
+    const struct map **known = (const struct map **)state;
+    if (*known && atom->kind == ATOM_SYMBOL && !map_get_pointer(*known, atom))
+        *known = NULL;
 }
 
-static void return_gap(struct arena *arena, gaps *unused, struct gap gap) {
-    if (gap.start == gap.end)
-        return;
-    VECTOR_PUSH(arena, unused, gap);
-    int at = unused->count - 1;
-    for (; at > 0 && unused->items[at - 1].start > gap.start; at--)
-        unused->items[at] = unused->items[at - 1];
-    unused->items[at] = gap;
-    for (int i = at; i >= at - 1 && i >= 0; i--) {
-        if (unused->items[i].end == unused->items[i + 1].start) {
-            unused->items[i].end = unused->items[i + 1].end;
-            remove_gap(unused, i + 1);
+// A size that is found out during a run takes its largest, since no buffer may move by then.
+static void declare(struct planner *planner, const struct ir_node *node) {
+    const struct index *size = index_round_up(ir_buffer_bytes(node->type), ALIGNMENT);
+    const struct map *known = &planner->known;
+    index_visit(size, check_symbol, (void *)&known);
+    struct allocation *allocation = ARENA_NEW(planner->arena, struct allocation);
+    allocation->life =
+        (struct lifetime){-1, -1, size->high, .size = known ? size : index_constant(size->pool, size->high),
+                          .start = index_constant(size->pool, 0)};
+    allocation->declared = planner->time;
+    planner->by_id[node->id] = allocation;
+}
+
+// What a loop takes from outside is needed again on its next trip, so it lives from the loop's start to its end.
+static void use(struct planner *planner, struct allocation *allocation, struct loop *innermost) {
+    struct lifetime *life = &allocation->life;
+    struct loop *outermost = NULL;
+    for (struct loop *loop = innermost; loop && loop->start > allocation->declared; loop = loop->outer)
+        outermost = loop;
+    if (life->first < 0) {
+        life->first = outermost ? outermost->start : planner->time;
+        VECTOR_PUSH(planner->arena, &planner->used, life);
+        for (int i = planner->used.count - 1; i > 0 && planner->used.items[i - 1]->first > life->first; i--) {
+            planner->used.items[i] = planner->used.items[i - 1];
+            planner->used.items[i - 1] = life;
+        }
+    }
+    life->last = planner->time;
+    if (outermost)
+        VECTOR_PUSH(planner->arena, &outermost->carried, life);
+}
+
+static void walk(struct planner *planner, const struct ir_region *region, struct loop *innermost) {
+    ir_for_nodes (node, region) {
+        planner->time++;
+        if (node->op == OP_INPUT)
+            learn_symbols(planner, node->type->shape);
+        if (node->op == OP_ALLOCATE)
+            declare(planner, node);
+        for (int i = 0; i < node->operand_count; i++)
+            if (planner->by_id[node->operands[i]->id])
+                use(planner, planner->by_id[node->operands[i]->id], innermost);
+        if (node->op == OP_WHEN) {
+            walk(planner, node->body, innermost);
+        } else if (node->body && node->op != OP_WEIGHT) {
+            struct loop loop = {innermost, planner->time};
+            walk(planner, node->body, &loop);
+            for (int i = 0; i < loop.carried.count; i++)
+                loop.carried.items[i]->last = planner->time;
         }
     }
 }
 
-struct usage {
-    int64_t size, peak; // No placement is smaller than the peak of live bytes.
-    int64_t conflicts;  // Pairs of buffers that are live together.
-};
-
-// Places buffers as they are first used, as an allocator would. It is quick however many are live at once.
-static struct usage place_in_time(const struct planner *planner) {
-    int count = planner->all.count, ended = 0;
-    struct ranked *endings = ARENA_ARRAY(planner->arena, struct ranked, count);
-    for (int i = 0; i < count; i++)
-        endings[i] = (struct ranked){planner->all.items[i], planner->all.items[i]->last, i};
-    qsort(endings, (size_t)count, sizeof *endings, by_key);
-    gaps unused = {0};
-    VECTOR_PUSH(planner->arena, &unused, (struct gap){0, INT64_MAX});
-    struct usage usage = {0};
-    int64_t live = 0;
-    for (int i = 0; i < count; i++) {
-        struct lifetime *life = planner->all.items[i];
-        for (; endings[ended].key < life->first; ended++) {
-            const struct lifetime *over = endings[ended].life;
-            return_gap(planner->arena, &unused, (struct gap){over->offset, over->offset + over->bytes});
-            live -= over->bytes;
-        }
-        life->offset = take_gap(&unused, life->bytes);
-        live += life->bytes;
-        usage.size = life->offset + life->bytes > usage.size ? life->offset + life->bytes : usage.size;
-        usage.peak = live > usage.peak ? live : usage.peak;
-        usage.conflicts += i - ended;
-    }
-    return usage;
-}
-
-// For each buffer, those that are live at the same time. `all` is in order of first use.
-static lifetimes *find_conflicts(const struct planner *planner) {
-    lifetimes *conflicts = ARENA_ARRAY(planner->arena, lifetimes, planner->all.count);
-    for (int i = 0; i < planner->all.count; i++) {
-        for (int j = i + 1; j < planner->all.count && planner->all.items[j]->first <= planner->all.items[i]->last;
-             j++) {
-            VECTOR_PUSH(planner->arena, &conflicts[i], planner->all.items[j]);
-            VECTOR_PUSH(planner->arena, &conflicts[j], planner->all.items[i]);
-        }
-    }
-    return conflicts;
-}
-
-// Puts each buffer in turn in the lowest gap that its placed neighbours leave. Returns the workspace's size.
-static int64_t place_in_order(const struct ranked *order, int count, const lifetimes *conflicts, struct ranked *near) {
-    int64_t size = 0;
-    for (int i = 0; i < count; i++)
-        order[i].life->trial = -1;
-    for (int i = 0; i < count; i++) {
-        const lifetimes *others = &conflicts[order[i].tie];
-        int placed = 0;
-        for (int j = 0; j < others->count; j++)
-            if (others->items[j]->trial >= 0)
-                near[placed++] = (struct ranked){others->items[j], others->items[j]->trial, j};
-        qsort(near, (size_t)placed, sizeof *near, by_key);
-        int64_t offset = 0, bytes = order[i].life->bytes;
-        for (int j = 0; j < placed && near[j].key - offset < bytes; j++)
-            offset = near[j].key + near[j].life->bytes > offset ? near[j].key + near[j].life->bytes : offset;
-        order[i].life->trial = offset;
-        size = offset + bytes > size ? offset + bytes : size;
-    }
-    return size;
-}
-
-// The first round takes the largest buffers first. Those that end above the peak go earlier in the next.
-static void search(const struct planner *planner, struct usage best) {
-    int count = planner->all.count;
-    const lifetimes *conflicts = find_conflicts(planner);
-    struct ranked *order = ARENA_ARRAY(planner->arena, struct ranked, count),
-                  *near = ARENA_ARRAY(planner->arena, struct ranked, count);
-    for (int i = 0; i < count; i++)
-        order[i] = (struct ranked){planner->all.items[i], -planner->all.items[i]->bytes, i};
-    for (int round = 0; round < MOST_ROUNDS && best.size > best.peak; round++) {
-        qsort(order, (size_t)count, sizeof *order, by_key);
-        int64_t size = place_in_order(order, count, conflicts, near);
-        for (int i = 0; i < count; i++) {
-            struct lifetime *life = order[i].life;
-            life->offset = size < best.size ? life->trial : life->offset;
-            if (life->trial + life->bytes > best.peak && order[i].key > INT64_MIN / 2)
-                order[i].key += order[i].key / 2;
-        }
-        best.size = size < best.size ? size : best.size;
-    }
-}
-
-static bool place_all(const struct planner *planner) {
-    int64_t total = 0;
-    for (int i = 0; i < planner->all.count; i++) {
-        if (planner->all.items[i]->bytes > INT64_MAX / 2 - total)
-            return false;
-        total += planner->all.items[i]->bytes;
-    }
-    struct usage usage = place_in_time(planner);
-    if (usage.conflicts <= (int64_t)CONFLICTS_PER_BUFFER * planner->all.count + SPARE_CONFLICTS)
-        search(planner, usage);
+static bool place(struct planner *planner, const struct ir_region *region, const struct index *base) {
+    walk(planner, region, NULL);
+    if (!packing_place(planner->arena, planner->used))
+        return false;
+    packing_follow_sizes(planner->arena, planner->used, base);
     return true;
 }
 
@@ -202,19 +106,16 @@ static struct ir_node *set_offset(struct ir_copier *copier, const struct ir_node
     if (old->op != OP_ALLOCATE)
         return NULL;
     struct ir_node node = *old;
-    node.index = index_constant(copier->builder->pool, planner->by_id[old->id]->offset);
+    node.index = planner->by_id[old->id]->life.start;
     return ir_emit(copier->builder, node);
 }
 
 static bool plan_workspace(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
                            struct error *error) {
     (void)options;
-    struct planner planner = {&out->arena, ARENA_ARRAY(&out->arena, struct lifetime *, in->node_count)};
-    ir_for_nodes (node, in->main.body) {
-        note_use(node, &planner);
-        planner.time++;
-    }
-    if (!place_all(&planner))
+    struct planner planner = {
+        &out->arena, ARENA_ARRAY(&out->arena, struct allocation *, in->node_count), {&out->arena}};
+    if (!place(&planner, in->main.body, index_constant(&in->context->indices, 0)))
         return error_set(error, "the model's intermediate tensors need more memory than can be addressed");
     struct ir_builder host = ir_build_main(out);
     struct ir_copier copier = ir_copier(&host, in);

@@ -64,3 +64,15 @@ def test_a_dimension_that_no_shape_gives_away_is_refused(stair, tmp_path):
     model = save_model(tmp_path / "model.onnx", '(float["n*m"] a) => (float y) { y = Neg(a) }')
     result = stair("compile", model, "--dim", "n=1..5", "--dim", "m=1..3", "-o", tmp_path / "model.stair", status=1)
     assert "cannot be worked out from the inputs' shapes" in result.stderr
+
+
+def test_the_workspace_follows_the_shapes(compile_for, tmp_path):
+    text = """(float[n, 64] x) => (float y) {
+        a = MatMul(x, w)  b = MatMul(a, w)  t = Transpose(b)  c = MatMul(a, t)  d = MatMul(c, b)  y = MatMul(d, w) }"""
+    model = save_model(tmp_path / "model.onnx", text, w=normal(64, 64, scale=0.125))
+    for n in (8, 300):
+        ranged = compile_for("sm_80", model, "--dim", f"n=1..4000:{n}", *PLAIN_PTX)
+        check_on(ranged, model, {"x": normal(n, 64)})
+        fixed = compile_for("sm_80", model, "--dim", f"n={n}", "--set", "contract.splits=1", *PLAIN_PTX)
+        ranged = compile_for("sm_80", model, "--dim", f"n=1..4000:{n}", "--set", "contract.splits=1", *PLAIN_PTX)
+        assert 0 < ranged.variant()["workspace_bytes"] <= 1.25 * fixed.variant()["workspace_bytes"]
