@@ -12,6 +12,8 @@ foreach(folder support emulator runtime ir frontend lower codegen compiler cli e
   endif()
 endforeach()
 
+include(StairInstall)
+
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)
   enable_testing()

@@ -6,6 +6,4 @@ find_library(STAIR_JSON_C libjson-c.a REQUIRED)
 add_executable(stair bench.c compare.c compile.c inspect.c main.c report.c run.c table.c test.c)
 target_link_libraries(stair PRIVATE stair_tensor_files Stair::runtime Stair::compiler ${STAIR_JSON_C})
 target_link_options(stair PRIVATE LINKER:--gc-sections)
-# The command finds its libraries wherever bin/ and lib/ are copied together.
-set_target_properties(stair PROPERTIES BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN/../lib)
 add_dependencies(stair stair_emu)
