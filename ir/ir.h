@@ -72,13 +72,15 @@ struct ir_node {
     union {
         union ir_attribute attributes[IR_MAX_ATTRIBUTES];
         union scalar value;                       // constant
-        const struct index *index;                // index, allocate
+        const struct index *index;                // index, allocate, part
         const struct index_list *guards;          // holds, when, multiply_async
         const struct index_list *variables;       // for, parallel, grid, bind, and those below that bind variables
         const char *name;                         // input, output, result; a note's message
         const struct ir_data *data;               // literal
         int64_t integer;                          // every op whose one attribute is an integer or a type
         struct { const struct index_list *guards; const char *message; } require;
+        struct { const struct index *counter, *count, *again, *trips; } repeat;
+        struct { const struct index *symbol, *most; } measure;
         struct { const char *file; int64_t offset, hash; } source;
         // view, gather, load, reload, store, copy, bulk_copy
         struct {

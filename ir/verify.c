@@ -138,6 +138,8 @@ static bool verify_standing(struct verifier *verifier, const struct ir_node *nod
     VERIFY(!node->body == !(info->flags & IR_BODY), "'%s' %s body", info->name, node->body ? "takes no" : "needs a");
     if ((info->flags & IR_EFFECT) && verifier->place == IR_IN_GRAPH)
         VERIFY(!verify_is_inside(verifier, OP_WEIGHT), "'%s' cannot stand in a weight's recipe", info->name);
+    if (node->op == OP_INPUT || node->op == OP_OUTPUT)
+        VERIFY(!verifier->enclosing, "'%s' must stand directly in main", info->name);
     for (int i = 0; node->body && i < node->body->results.count; i++)
         VERIFY(node->body->results.items[i], "its body's result %d is missing", i);
     return expect_target(verifier, info->flags, info->name);
@@ -273,11 +275,12 @@ bool ir_verify_and_blame(const struct ir_module *module, struct ir_culprit *culp
     struct verifier verifier = {module, module->context, arena, error, .place = IR_IN_GRAPH};
     verifier.visible = ARENA_ARRAY(arena, const struct ir_node *, module->node_count);
     verifier.symbols = verifier.kernels = verifier.binders = (struct map){arena};
-    verifier.good_types = verifier.good_accesses = (struct map){arena};
+    verifier.good_types = verifier.good_accesses = verifier.partners = (struct map){arena};
     bool valid = verify_header(&verifier);
     for (int i = 0; valid && i < module->kernels.count; i++)
         valid = verify_kernel(&verifier, module->kernels.items[i]);
     valid = valid && verify_function(&verifier, &module->main, module->level == IR_GRAPH ? IR_IN_GRAPH : IR_IN_HOST);
+    valid = valid && verify_inner_symbols(&verifier);
     *culprit = verifier.at;
     ir_module_destroy(scratch);
     return valid;

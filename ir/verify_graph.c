@@ -23,7 +23,7 @@ static bool expect_stored_tensor(struct verifier *verifier, const struct ir_node
 }
 
 bool verify_rule_output(struct verifier *verifier, const struct ir_node *node) {
-    return expect_no_result(verifier, node);
+    return expect_no_result(verifier, node) && expect_operand_kind(verifier, node, 0, KIND(IR_TENSOR));
 }
 
 bool verify_rule_literal(struct verifier *verifier, const struct ir_node *node) {

@@ -26,6 +26,7 @@ struct verifier {
     struct map binders;             // By number: the node that binds each variable in scope.
     VECTOR(int) bound;              // Those numbers, in the order that they were bound.
     struct map good_types, good_accesses;
+    struct map partners; // For each `when` that a `choose` takes, the second of its pair.
 };
 
 // A rule runs once the node's place, operand count, types and attributes are known to be well-formed and in scope, and
@@ -65,6 +66,11 @@ bool verify_warps(struct verifier *verifier, const struct layout *layout);
 // Checks that an index's leaves are in scope. Axes range over the shape of `node`, which may be NULL.
 bool verify_index(struct verifier *verifier, const struct index *index, const struct ir_node *node);
 bool verify_attributes(struct verifier *verifier, const struct ir_node *node);
+
+// verify_control.c
+
+// Each symbol that main defines is defined once, and used only where it has a value.
+bool verify_inner_symbols(struct verifier *verifier);
 
 // verify_expect.c: what rules are written in.
 

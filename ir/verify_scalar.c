@@ -110,6 +110,7 @@ bool verify_rule_holds(struct verifier *verifier, const struct ir_node *node) {
 
 bool verify_rule_extract(struct verifier *verifier, const struct ir_node *node) {
     const struct ir_type *from = operand_type(node, 0);
+    VERIFY(node->operands[0]->op != OP_WHEN, "only 'choose' may take the result of a 'when'");
     return expect_operand_kind(verifier, node, 0, KIND(IR_TUPLE) | KIND(IR_VECTOR)) &&
            expect_range(verifier, "position", node->integer, 0, from->count - 1) &&
            expect_result(verifier, node,
@@ -129,8 +130,4 @@ bool verify_rule_statement(struct verifier *verifier, const struct ir_node *node
 bool verify_rule_for(struct verifier *verifier, const struct ir_node *node) {
     VERIFY(verifier->place != IR_IN_HOST || !node->operand_count, "the host's loops carry nothing");
     return expect_count(verifier, "variables", node->variables->count, 1) && expect_carried(verifier, node, 0);
-}
-
-bool verify_rule_when(struct verifier *verifier, const struct ir_node *node) {
-    return expect_no_result(verifier, node) && expect_body(verifier, node, 0);
 }

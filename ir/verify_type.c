@@ -152,7 +152,7 @@ static bool verify_well_formed(struct verifier *verifier, const struct ir_type *
 static unsigned kinds_of_place(enum ir_place place) {
     unsigned everywhere = KIND(IR_SCALAR) | KIND(IR_BUFFER), with_maps = everywhere | KIND(IR_TENSOR_MAP);
     switch (place) {
-    case IR_IN_GRAPH: return KIND(IR_TENSOR);
+    case IR_IN_GRAPH: return KIND(IR_TENSOR) | KIND(IR_TUPLE);
     case IR_IN_LOOP: return everywhere;
     case IR_IN_TILE: return with_maps | KIND(IR_TUPLE) | KIND(IR_TILE) | KIND(IR_SHARED) | KIND(IR_RING);
     case IR_IN_THREAD: return with_maps | KIND(IR_TUPLE) | KIND(IR_VECTOR);

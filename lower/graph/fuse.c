@@ -1,18 +1,35 @@
 // The fuse pass: turns a graph into kernels, and the host function that launches them.
+#include "lower/graph/fuse.h"
+
+#include "ir/control.h"
 #include "lower/graph/fusion.h"
 
-static void declare_interface(struct fusion *fusion) {
-    struct ir_builder *host = &fusion->host;
-    ir_for_nodes (node, fusion->graph->main.body) {
-        if (node->op == OP_REQUIRE || node->op == OP_NOTE)
-            ir_emit(host, *node);
-        if (node->op != OP_INPUT && node->op != OP_OUTPUT)
-            continue;
-        const struct ir_type *tensor = node->op == OP_INPUT ? node->type : node->operands[0]->type;
-        plan_of(fusion, node)->buffer =
-            ir_emit(host, (struct ir_node){node->op == OP_INPUT ? OP_INPUT : OP_RESULT, .name = node->name,
-                                           .type = ir_buffer_type(host->context, tensor->dtype, tensor->shape, NULL)});
-    }
+void fuse_piece(struct host_writer *host, const struct ir_module *graph, struct ir_node *const *buffers) {
+    struct arena *arena = host->builder.arena;
+    struct fusion fusion = {graph,
+                            host->options,
+                            arena,
+                            tensor_flags(arena, graph),
+                            tensor_users(arena, graph),
+                            ARENA_ARRAY(arena, struct value_plan, graph->node_count),
+                            .host = host->builder,
+                            .weights = {arena},
+                            .kernels = host->kernels};
+    fusion_form_groups(&fusion);
+    fusion_choose_stores(&fusion);
+    ir_for_nodes (node, graph->main.body)
+        if (node->op == OP_INPUT || node->op == OP_OUTPUT)
+            plan_of(&fusion, node)->buffer = buffers[node->id];
+    for (int i = 0; i < fusion.groups.count; i++)
+        fusion_write_kernel(&fusion, fusion.groups.items[i]);
+    host->builder = fusion.host;
+    host->kernels = fusion.kernels;
+}
+
+static struct ir_node *declare_port(struct ir_builder *host, const struct ir_node *node) {
+    const struct ir_type *tensor = node->op == OP_INPUT ? node->type : node->operands[0]->type;
+    return ir_emit(host, (struct ir_node){node->op == OP_INPUT ? OP_INPUT : OP_RESULT, .name = node->name,
+                                          .type = ir_buffer_type(host->context, tensor->dtype, tensor->shape, NULL)});
 }
 
 static bool fuse(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
@@ -20,21 +37,19 @@ static bool fuse(const struct ir_module *in, struct ir_module *out, const struct
     if (!options->gpu)
         return error_set(error, "the fuse pass needs an architecture; give one with --arch");
     out->target = options->gpu->target;
-    struct arena *arena = &out->arena;
-    struct fusion fusion = {in,
-                            options,
-                            arena,
-                            tensor_flags(arena, in),
-                            tensor_users(arena, in),
-                            ARENA_ARRAY(arena, struct value_plan, in->node_count),
-                            .host = ir_build_main(out),
-                            .weights = {arena},
-                            .kernels = {arena}};
-    fusion_form_groups(&fusion);
-    fusion_choose_stores(&fusion);
-    declare_interface(&fusion);
-    for (int i = 0; i < fusion.groups.count; i++)
-        fusion_write_kernel(&fusion, fusion.groups.items[i]);
+    struct host_writer host = {ir_build_main(out), options, {&out->arena}};
+    struct ir_node **buffers = ARENA_ARRAY(&out->arena, struct ir_node *, in->node_count);
+    bool is_straight = !ir_has_control(in);
+    ir_for_nodes (node, in->main.body) {
+        if (node->op == OP_INPUT || node->op == OP_OUTPUT)
+            buffers[node->id] = declare_port(&host.builder, node);
+        else if (is_straight && (node->op == OP_REQUIRE || node->op == OP_NOTE))
+            ir_emit(&host.builder, *node);
+    }
+    if (is_straight)
+        fuse_piece(&host, in, buffers);
+    else
+        fuse_in_pieces(&host, in, buffers);
     return true;
 }
 

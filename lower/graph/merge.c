@@ -2,6 +2,7 @@
 //
 // Attention reads slices of the result in place. Other siblings would lose their own epilogues by merging, so they are
 // left for fusion, which can give a pair two accumulators.
+#include "ir/control.h"
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
 
@@ -119,8 +120,9 @@ static bool is_bias(const struct merger *merger, const struct ir_node *product, 
 
 static bool *find_attention_inputs(struct arena *arena, const struct ir_module *module) {
     bool *feeds = ARENA_ARRAY(arena, bool, module->node_count);
-    for (int i = module->main.body->nodes.count; i-- > 0;) {
-        const struct ir_node *node = module->main.body->nodes.items[i];
+    ir_nodes nodes = ir_graph_nodes(arena, module);
+    for (int i = nodes.count; i-- > 0;) {
+        const struct ir_node *node = nodes.items[i];
         for (int j = 0; j < node->operand_count; j++)
             feeds[node->operands[j]->id] |=
                 node->op == OP_ATTENTION ? j < 3 : node->op != OP_CONTRACT && node->op != OP_REDUCE && feeds[node->id];
@@ -132,11 +134,14 @@ static void find_families(struct arena *arena, const struct ir_module *module, s
     const bool *feeds_attention = find_attention_inputs(arena, module);
     const int *users = tensor_users(arena, module);
     struct map families = {arena};
-    ir_for_nodes (node, module->main.body) {
+    struct ir_region all = {.nodes = ir_graph_nodes(arena, module)};
+    ir_for_nodes (node, &all) {
         for (int side = 0; node->op == OP_ADD && side < 2; side++) {
             const struct ir_node *product = node->operands[side];
             struct sibling *sibling =
-                product->op == OP_CONTRACT && users[product->id] == 1 ? merger->by_id[product->id] : NULL;
+                product->op == OP_CONTRACT && users[product->id] == 1 && product->parent == node->parent
+                    ? merger->by_id[product->id]
+                    : NULL;
             if (sibling && is_bias(merger, product, node->operands[!side])) {
                 sibling->bias = node->operands[!side];
                 merger->by_id[node->id] = sibling;
@@ -147,7 +152,7 @@ static void find_families(struct arena *arena, const struct ir_module *module, s
             (merger->flags[node->id] & TENSOR_EVALUABLE) || !(merger->flags[node->operands[1]->id] & TENSOR_EVALUABLE))
             continue;
         uintptr_t key[] = {(uintptr_t)node->operands[0], (uintptr_t)node->contract.depth,
-                           (uintptr_t)node->contract.tf32, node->type->dtype};
+                           (uintptr_t)node->contract.tf32, node->type->dtype, (uintptr_t)node->parent};
         struct family *family = map_get(&families, key, sizeof key);
         if (!family || family->siblings.count == MOST_SIBLINGS) {
             family = ARENA_NEW(arena, struct family);

@@ -1,6 +1,8 @@
 // Facts about the tensors of a graph.
 #include "lower/graph/tensors.h"
 
+#include "ir/control.h"
+
 #include <math.h>
 
 enum {
@@ -78,11 +80,12 @@ static bool worth_evaluating(const struct ir_node *node, struct recipe recipe) {
 
 static void flag_origins(struct arena *arena, const struct ir_module *module, unsigned char *flags) {
     struct recipe *recipes = ARENA_ARRAY(arena, struct recipe, module->node_count);
-    ir_for_nodes (node, module->main.body) {
+    struct ir_region all = {.nodes = ir_graph_nodes(arena, module)};
+    ir_for_nodes (node, &all) {
         if (node->type->kind != IR_TENSOR)
             continue;
         struct recipe *recipe = &recipes[node->id];
-        bool evaluable = node->op != OP_INPUT && !has_symbols(node);
+        bool evaluable = node->op != OP_INPUT && node->op != OP_PARAMETER && !has_symbols(node);
         if (node->op == OP_LITERAL || node->op == OP_SOURCE) {
             flags[node->id] = TENSOR_HAS_DATA;
             recipe->elements = tensor_count(node)->constant;
@@ -129,6 +132,8 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
             flags[node->operands[j]->id] |= TENSOR_STAYS_WIDE;
         for (int j = 0; !is_product(node) && j < node->operand_count; j++) {
             const struct ir_node *operand = node->operands[j];
+            if (operand->type->kind != IR_TENSOR)
+                continue;
             int64_t count = index_typical(tensor_count(operand));
             bool wide =
                 node->op == OP_REDUCE ? spread[node->id] >= count : node->op == OP_OUTPUT || may_tie(node, flags);
@@ -175,6 +180,8 @@ bool is_comparison(const struct ir_node *node) {
 static void count_uses(struct ir_node *node, void *users) {
     for (int i = 0; i < node->operand_count; i++)
         ((int *)users)[node->operands[i]->id]++;
+    for (int i = 0; node->body && i < node->body->results.count; i++)
+        ((int *)users)[node->body->results.items[i]->id]++;
 }
 
 int *tensor_users(struct arena *arena, const struct ir_module *module) {

@@ -1,0 +1,30 @@
+// Facts about `repeat`, `when` and `measure`, and about the inner symbols that they define: those whose values are not
+// known from the inputs' shapes alone.
+#ifndef STAIR_IR_CONTROL_H
+#define STAIR_IR_CONTROL_H
+
+#include "ir/ir.h"
+
+// Whether a node of a graph or of the host function interrupts the straight run of its neighbours.
+bool ir_is_control(const struct ir_node *node);
+bool ir_has_control(const struct ir_module *module);
+// A graph's nodes, with the parameters and nodes of each `repeat` and `when` before their owner.
+ir_nodes ir_graph_nodes(struct arena *arena, const struct ir_module *module);
+
+// How many times a `repeat` ran its body.
+const struct index *ir_repeat_trips(const struct ir_node *repeat);
+// The type of a value that a `repeat` carries, when the counter is at `step`.
+const struct ir_type *ir_carried_type(struct ir_context *context, const struct ir_node *repeat, int position,
+                                      const struct index *step);
+// The type of a `repeat` whose other parts are complete.
+const struct ir_type *ir_repeat_type(struct ir_context *context, struct arena *arena, const struct ir_node *repeat);
+// The type of `choose`: each size is that of the branch that ran. NULL if the ranks or the element types differ.
+const struct ir_type *ir_chosen_type(struct ir_context *context, const struct ir_node *first,
+                                     const struct ir_node *second, int position);
+
+// Binds each inner symbol of a module to its largest value, in terms of the other symbols.
+index_bindings ir_inner_bounds(const struct ir_module *module);
+// An index with no inner symbol that is at least `a`, whatever values they take.
+const struct index *ir_largest(const struct index *a, const index_bindings *bounds);
+
+#endif
