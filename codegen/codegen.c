@@ -112,8 +112,8 @@ static int larger_first(const void *a, const void *b) {
     return (*(struct codegen_job *const *)b)->size - (*(struct codegen_job *const *)a)->size;
 }
 
-static bool plan_batch(struct batch *batch, const struct ir_module *module, enum codegen_goal goal, struct arena *arena,
-                       struct error *error) {
+static bool plan_batch(struct batch *batch, const struct ir_module *module, const struct codegen_options *options,
+                       struct arena *arena, struct error *error) {
     const struct codegen_target *target = find_target(module, error);
     if (!target)
         return false;
@@ -125,16 +125,17 @@ static bool plan_batch(struct batch *batch, const struct ir_module *module, enum
         struct codegen_job *job = batch->queue[i] = &batch->jobs[i];
         job->kernel = module->kernels.items[i];
         job->target = target;
-        job->goal = goal;
+        job->goal = options->goal;
+        job->toolkits = &options->toolkits;
         job->values = values;
         ir_walk(job->kernel->body, count_node, &job->size);
         if (!check_name(job->kernel->name, error))
             return false;
     }
     qsort((void *)batch->queue, (size_t)batch->count, sizeof(struct codegen_job *), larger_first);
-    if (goal != CODEGEN_CUBIN || !batch->count)
+    if (options->goal != CODEGEN_CUBIN || !batch->count)
         return true;
-    batch->ptxas = toolkit_find(TOOL_PTXAS, arena, error);
+    batch->ptxas = toolkit_find(TOOL_PTXAS, &options->toolkits, arena, error);
     return batch->ptxas;
 }
 
@@ -168,7 +169,7 @@ static struct codegen_kernel *collect_or_run_out(const struct batch *batch, stru
 struct codegen_kernel *codegen_compile(const struct ir_module *module, const struct codegen_options *options,
                                        struct arena *arena, struct error *error) {
     struct batch batch = {0};
-    if (!plan_batch(&batch, module, options->goal, arena, error))
+    if (!plan_batch(&batch, module, options, arena, error))
         return NULL;
     run_batch(&batch, options);
     jmp_buf exhausted, *callers = arena->on_exhaustion;

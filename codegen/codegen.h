@@ -2,6 +2,7 @@
 #ifndef STAIR_CODEGEN_CODEGEN_H
 #define STAIR_CODEGEN_CODEGEN_H
 
+#include "codegen/toolkit.h"
 #include "ir/ir.h"
 #include "support/error.h"
 
@@ -14,6 +15,7 @@ struct codegen_options {
     // Called on the caller's thread as kernels finish. May be NULL.
     void (*progress)(void *state, int done, int total);
     void *state;
+    toolkit_folders toolkits;
 };
 
 // One kernel, as a module of its own. Its entry has the kernel's name and takes the kernel's parameters in order: a

@@ -14,6 +14,7 @@ struct codegen_job {
     const struct ir_function *kernel;
     const struct codegen_target *target;
     enum codegen_goal goal;
+    const toolkit_folders *toolkits;
     struct parts *values; // See struct emitter.
     int size;             // In nodes.
     bool is_alone;        // On its SM, where the kernel leaves that open.

@@ -132,7 +132,7 @@ static void inline_everything(const struct emitter *emitter) {
 static bool link_libdevice(struct session *session) {
     struct error *error = &session->job->error;
     LLVMModuleRef module = session->emitter.module, library = NULL;
-    const char *path = toolkit_find(TOOL_LIBDEVICE, &session->job->arena, error);
+    const char *path = toolkit_find(TOOL_LIBDEVICE, session->job->toolkits, &session->job->arena, error);
     if (!path || !file_map(&session->libdevice, path, error))
         return false;
     LLVMMemoryBufferRef bytes = LLVMCreateMemoryBufferWithMemoryRange((const char *)session->libdevice.bytes,

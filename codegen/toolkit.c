@@ -4,6 +4,7 @@
 #include "support/file.h"
 #include "support/text.h"
 
+#include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -83,7 +84,21 @@ static void try_python_environment(struct search *search, const char *prefix) {
         try_wheels(search, folder);
 }
 
+// Stair's own wheel keeps this library in stair/lib/, and brings a ptxas that is known to suit it. That one comes
+// before whichever toolkit the machine has.
+static void try_beside_wheel(struct search *search) {
+    Dl_info self = {0};
+    if (!dladdr(tools, &self) || !self.dli_fname || !strrchr(self.dli_fname, '/'))
+        return;
+    int length = (int)(strrchr(self.dli_fname, '/') - self.dli_fname);
+    char site_packages[PATH_MAX];
+    if (file_exists(arena_format(search->arena, "%.*s/../__init__.py", length, self.dli_fname)) &&
+        realpath(arena_format(search->arena, "%.*s/../..", length, self.dli_fname), site_packages))
+        try_toolkit(search, arena_format(search->arena, "%s/nvidia/cuda_nvcc", site_packages));
+}
+
 static void try_usual_places(struct search *search) {
+    try_beside_wheel(search);
     try_toolkit(search, variable("CUDA_HOME"));
     try_toolkit(search, variable("CUDA_PATH"));
     try_each(search, variable("PATH"), try_program_folder);
@@ -92,10 +107,12 @@ static void try_usual_places(struct search *search) {
     try_toolkit(search, "/usr/lib/cuda");
     try_python_environment(search, variable("VIRTUAL_ENV"));
     try_python_environment(search, variable("CONDA_PREFIX"));
+#ifdef STAIR_SITE_PACKAGES
     try_wheels(search, STAIR_SITE_PACKAGES);
+#endif
 }
 
-const char *toolkit_find(enum tool tool, struct arena *arena, struct error *error) {
+const char *toolkit_find(enum tool tool, const toolkit_folders *first, struct arena *arena, struct error *error) {
     struct search search = {tool, arena, {arena}};
     const char *chosen_by = NULL;
     if (variable(tools[tool].variable)) {
@@ -105,14 +122,17 @@ const char *toolkit_find(enum tool tool, struct arena *arena, struct error *erro
         chosen_by = "STAIR_TOOLKITS";
         try_each(&search, variable(chosen_by), try_toolkit);
     } else {
+        for (int i = 0; i < first->count; i++)
+            try_toolkit(&search, first->items[i]);
         try_usual_places(&search);
     }
     if (!search.found)
-        error_set(error,
-                  "cannot find NVIDIA's %s. %s%sStair looked at:%s\nInstall the CUDA toolkit (12 or later) and set "
-                  "CUDA_HOME, run `pip install nvidia-cuda-nvcc` in the active virtual environment, or set %s to the "
-                  "file.%s",
-                  tools[tool].name, chosen_by ? chosen_by : "", chosen_by ? " is set, so " : "",
-                  text_string(&search.tried), tools[tool].variable, tools[tool].alternative);
+        error_set(
+            error,
+            "cannot find NVIDIA's %s. %s%sStair looked at:%s\nInstall the CUDA toolkit (12 or later) and set "
+            "CUDA_HOME, run `pip install nvidia-cuda-nvcc-cu12` in the active virtual environment, or set %s to the "
+            "file.%s",
+            tools[tool].name, chosen_by ? chosen_by : "", chosen_by ? " is set, so " : "", text_string(&search.tried),
+            tools[tool].variable, tools[tool].alternative);
     return search.found;
 }

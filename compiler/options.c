@@ -235,6 +235,22 @@ static stair_status settle_range(struct stair_compiler *compiler, struct import_
     return STAIR_OK;
 }
 
+stair_status stair_compiler_add_toolkit(stair_compiler *compiler, const char *folder) {
+    BEGIN_OPTION(compiler, folder);
+    VECTOR_PUSH(&compiler->arena, &compiler->toolkits, arena_string(&compiler->arena, folder));
+    return STAIR_OK;
+}
+
+stair_status stair_compiler_find_tool(stair_compiler *compiler, const char *tool, const char **path) {
+    static const char *const names[] = {[TOOL_PTXAS] = "ptxas", [TOOL_LIBDEVICE] = "libdevice"};
+    BEGIN_OPTION(compiler, tool && path);
+    int found = find_name(names, COUNT_OF(names), tool);
+    if (found < 0)
+        return refuse(compiler, "unknown tool '%s'; use ptxas or libdevice", tool);
+    *path = toolkit_find((enum tool)found, &compiler->toolkits, &compiler->arena, &compiler->error);
+    return *path ? STAIR_OK : compiler_fail(compiler, STAIR_ERROR_FILE);
+}
+
 static stair_status add_dimension(struct stair_compiler *compiler, struct import_dimension dimension) {
     if (settle_range(compiler, &dimension) != STAIR_OK)
         return STAIR_ERROR_ARGUMENT;

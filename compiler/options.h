@@ -2,6 +2,7 @@
 #ifndef STAIR_COMPILER_OPTIONS_H
 #define STAIR_COMPILER_OPTIONS_H
 
+#include "codegen/toolkit.h"
 #include "frontend/options.h"
 #include "lower/lower.h"
 
@@ -23,6 +24,7 @@ struct stair_compiler {
     VECTOR(const char *) kept; // Patterns of --keep-f32.
     enum emit emit;
     bool skips_cubins, is_paranoid;
+    toolkit_folders toolkits;
     VECTOR(struct import_input) inputs;
     VECTOR(struct import_dimension) dimensions;
 

@@ -121,7 +121,7 @@ static void show_kernel_progress(void *compiler, int done, int total) {
 
 static const struct codegen_kernel *generate_code(struct job *job, const struct ir_module *module) {
     struct stair_compiler *compiler = job->compiler;
-    struct codegen_options options = {CODEGEN_CUBIN, show_kernel_progress, compiler};
+    struct codegen_options options = {CODEGEN_CUBIN, show_kernel_progress, compiler, compiler->toolkits};
     if (compiler->emit == EMIT_LLVM)
         options.goal = CODEGEN_LLVM;
     else if (compiler->emit == EMIT_PTX || (compiler->emit == EMIT_ARTIFACT && compiler->skips_cubins))

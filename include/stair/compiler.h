@@ -64,6 +64,15 @@ STAIR_API stair_status stair_compiler_add_example(stair_compiler *compiler, cons
 // Which example, counting from 0, the last compile took for the input of that name; -1 if none.
 STAIR_API int stair_compiler_example_of(const stair_compiler *compiler, const char *input);
 
+// ---- NVIDIA's tools. docs/codegen.md lists where ptxas and libdevice are looked for.
+
+// Adds a folder that holds bin/ptxas and nvvm/libdevice. It is tried before the usual places, unless STAIR_TOOLKITS or
+// the tool's own variable is set.
+STAIR_API stair_status stair_compiler_add_toolkit(stair_compiler *compiler, const char *folder);
+// The file that a compile would take as "ptxas" or "libdevice". It lives as long as the compiler. With none the result
+// is STAIR_ERROR_FILE, and the message says how to install one.
+STAIR_API stair_status stair_compiler_find_tool(stair_compiler *compiler, const char *tool, const char **path);
+
 // ---- Callbacks, made on the calling thread. NULL removes one.
 
 typedef enum stair_severity {

@@ -1,0 +1,92 @@
+"""`stair.compile`: writes whatever kind of model it is given to a file, and compiles that."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stair import _cache
+from stair._compiler import Compiler
+from stair._device import examine
+from stair._errors import Error, StairWarning
+from stair._model import Model
+from stair._options import Call, Data, Options, calls_for
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """Without importing the module: if nothing has, there are no instances."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _write_model(model: Any, path: Path) -> None:
+    if isinstance(model, bytes):
+        path.write_bytes(model)
+    elif _is_instance(model, "onnx", "ModelProto"):
+        from stair._onnx_file import write
+
+        write(model, path)
+    elif _is_instance(model, "torch.export", "ExportedProgram"):
+        from stair._torch_export import save
+
+        save(model, path)
+    else:
+        kinds = "a path, a file's bytes, an onnx.ModelProto, an ExportedProgram or a torch.nn.Module"
+        raise TypeError(f"stair.compile takes {kinds}, not {type(model).__name__}")
+
+
+def _example_calls(examples: Any) -> list[Call]:
+    if isinstance(examples, Mapping):
+        return [("add_example", name, Data(value)) for name, value in examples.items()]
+    values = examples if isinstance(examples, tuple | list) else [] if examples is None else [examples]
+    return [("add_example", None, Data(value)) for value in values]
+
+
+def compile(  # noqa: A001
+    model: Any,
+    example_inputs: Any = None,
+    *,
+    dynamic_shapes: Any = None,
+    device: str = "auto",
+    check: bool = False,
+    cache: bool | str | os.PathLike[str] = True,
+    **options: Unpack[Options],
+) -> Model:
+    """Compiles a model, which needs no GPU. The result is loaded onto `device` when it is first called.
+
+    `model` is the path or the bytes of an ONNX, `.pt2` or IR file, an `onnx.ModelProto`, an `ExportedProgram`, or a
+    `torch.nn.Module`. `example_inputs` is a tensor, a sequence of them, or a dict by name. A module is exported with
+    them and `dynamic_shapes`; for any other model they fix the sizes that no option does. `device` and `check` are as
+    for `stair.load`, and the device's architecture is the default. `cache` is False, or another folder than the usual.
+    """
+    calls = [("set_capability", examine(device)[1]), *calls_for(options)]
+    if _is_instance(model, "torch.nn", "Module"):
+        from stair._torch_export import export
+
+        model, example_inputs = export(model, example_inputs, dynamic_shapes), None
+    elif dynamic_shapes is not None:
+        raise TypeError("dynamic_shapes is for a torch.nn.Module; other models take dims or shapes")
+    calls += _example_calls(example_inputs)
+    folder = _cache.default_folder() if cache is True else Path(cache) if cache else None
+
+    with Compiler() as compiler, tempfile.TemporaryDirectory(prefix="stair-") as scratch:
+        for call in calls:
+            compiler.call(*call)
+        is_file = isinstance(model, str | os.PathLike)
+        path = Path(model) if is_file else Path(scratch, "model")
+        if not is_file:
+            _write_model(model, path)
+        try:
+            artifact = _cache.compile_through(folder, compiler, calls, path, Path(scratch))
+        except Error as error:
+            raise type(error)(str(error) if is_file else str(error).replace(f"{path}: ", "")) from None
+    for message in compiler.warnings:
+        warnings.warn(message, StairWarning, stacklevel=2)
+    return Model(artifact, device, check)

@@ -1,0 +1,173 @@
+"""A model loaded onto one device, and the executors that run it there."""
+
+import logging
+import os
+import threading
+import weakref
+from ctypes import POINTER, byref, c_int64, c_size_t, c_void_p
+from functools import cache
+from typing import Any
+
+from stair._artifact import Artifact
+from stair._driver import Driver
+from stair._errors import Error, InputError
+from stair._library import DEVICE, check, runtime, sizes
+from stair._tensors import Buffer, Shape
+
+CHECK = 1
+# One handle that means a different stream in each thread.
+PER_THREAD_STREAM = 2
+
+
+def _open(name: str, flags: int) -> c_void_p:
+    device = c_void_p()
+    check(runtime().stair_device_create(name.encode(), flags, byref(device)))
+    return device
+
+
+@cache
+def examine(name: str) -> tuple[bool, int]:
+    """Whether a device's name means the emulator, and its compute capability."""
+    device = _open(name, 0)
+    try:
+        return bool(runtime().stair_device_is_emulator(device)), runtime().stair_device_capability(device)
+    finally:
+        runtime().stair_device_destroy(device)
+
+
+@cache
+def resolve(name: str, gpu: int | None) -> str:
+    """The device that runs tensors which are on the given GPU, or on the host."""
+    if name == "auto":
+        if not examine(name)[0]:
+            return f"cuda:{gpu or 0}"
+        _note_emulator()
+        name = "emu"
+    name = "cuda:0" if name == "cuda" else name
+    if gpu is not None and gpu != (0 if examine(name)[0] else int(name.partition(":")[2])):
+        raise InputError(f"a tensor is on cuda:{gpu}, but the model's device is {name}")
+    return name
+
+
+@cache
+def _note_emulator() -> None:
+    logging.getLogger("stair").warning("Stair found no GPU, so models run on its emulator; `stair doctor` says why")
+
+
+class Executor:
+    """Remembers what it last told the runtime, since a call costs more than a comparison."""
+
+    def __init__(self, model: c_void_p, input_count: int, output_ranks: list[int]) -> None:
+        self.library, self.handle, self.output_ranks = runtime(), c_void_p(), output_ranks
+        check(self.library.stair_executor_create(model, byref(self.handle)))
+        self.stream = 0
+        self.inputs: list[tuple[Any, ...]] = [(None, None)] * input_count
+        self.outputs: list[tuple[Shape, int]] | None = None
+
+    def set_inputs(self, buffers: list[Buffer]) -> list[tuple[Shape, int]]:
+        """Returns each output's shape and size in bytes."""
+        for index, buffer in enumerate(buffers):
+            dtype, shape, address, memory = layout = buffer[:4]
+            if layout == self.inputs[index]:
+                continue
+            if shape != self.inputs[index][1]:
+                self.outputs = None
+            set_input = self.library.stair_executor_set_input
+            check(set_input(self.handle, index, dtype.number, len(shape), sizes(shape), address, memory))
+            self.inputs[index] = layout
+        if self.outputs is None:
+            self.outputs = self._ask(self.library.stair_executor_output_shape)
+        return self.outputs
+
+    def _ask(self, function: Any) -> list[tuple[Shape, int]]:
+        answers, shape, size = [], POINTER(c_int64)(), c_size_t()
+        for index, rank in enumerate(self.output_ranks):
+            check(function(self.handle, index, byref(shape), byref(size)))
+            answers.append((tuple(shape[:rank]), size.value))
+        return answers
+
+    def run(self, outputs: list[Buffer], stream: int, waits: bool) -> list[tuple[Shape, int]]:
+        """Returns the shape and size of what each output now holds."""
+        assert self.outputs is not None
+        for index, buffer in enumerate(outputs):
+            size = self.outputs[index][1]
+            check(self.library.stair_executor_set_output(self.handle, index, buffer[2], size, buffer[3]))
+        if stream != self.stream:
+            check(self.library.stair_executor_set_stream(self.handle, stream))
+            self.stream = stream
+        check(self.library.stair_executor_run(self.handle))
+        if waits:
+            check(self.library.stair_executor_synchronize(self.handle))
+        return self.outputs
+
+
+def _destroy(model: c_void_p, executors: list[Executor], process: int) -> None:
+    # A forked child cannot use its parent's context.
+    if process == os.getpid():
+        for executor in executors:
+            runtime().stair_executor_destroy(executor.handle)
+        runtime().stair_model_destroy(model)
+
+
+class Placement:
+    """An executor's runs share its workspace, so each serves one stream, and one call at a time."""
+
+    def __init__(self, artifact: Artifact, name: str, checks: bool, input_count: int, output_ranks: list[int]) -> None:
+        self.is_emulator, self._ports = examine(name)[0], (input_count, output_ranks)
+        self._ordinal = 0 if self.is_emulator else int(name.partition(":")[2])
+        device = _open(name, CHECK if checks else 0)
+        try:
+            self._model = artifact.load(device)
+        finally:
+            runtime().stair_device_destroy(device)
+        self._executors: list[Executor] = []
+        self._idle: dict[object, list[Executor]] = {}
+        self._driver: Driver | None = None
+        self._lock = threading.Lock()
+        self._returned, self._busy, self._is_closed = threading.Condition(self._lock), 0, False
+        self._destroy = weakref.finalize(self, _destroy, self._model, self._executors, os.getpid())
+        self._destroy.atexit = False
+
+    def driver(self) -> Driver:
+        if self._driver is None:
+            self._driver = Driver(self.is_emulator, self._ordinal)
+        return self._driver
+
+    def acquire(self, stream: int) -> tuple[Executor, list[Executor]]:
+        """An executor, and the list that `release` puts it back on."""
+        key: object = (stream, threading.get_ident()) if stream == PER_THREAD_STREAM else stream
+        is_capturing = stream and self.driver().is_capturing(stream)
+        with self._lock:
+            if self._is_closed:
+                raise Error("the model is closed")
+            # A captured graph keeps its executor's addresses, so no ordinary run may have that executor again.
+            home = self._idle.setdefault(("captured", key) if is_capturing else key, [])
+            if is_capturing and not home:
+                home += self._take_warm()
+            if not home:
+                self._executors.append(Executor(self._model, *self._ports))
+                home.append(self._executors[-1])
+            self._busy += 1
+            return home.pop(), home
+
+    def _take_warm(self) -> list[Executor]:
+        """Nothing can be allocated during a capture, so it takes over an executor that has run on device tensors."""
+        for key, idle in reversed(self._idle.items()):
+            if isinstance(key, int) and idle and all(layout[3:] == (DEVICE,) for layout in idle[-1].inputs):
+                return [idle.pop()]
+        return []
+
+    def release(self, executor: Executor, home: list[Executor]) -> None:
+        with self._lock:
+            home.append(executor)
+            self._busy -= 1
+            if self._is_closed:
+                self._returned.notify_all()
+
+    def close(self) -> None:
+        """Waits for the calls in progress."""
+        with self._lock:
+            self._is_closed = True
+            self._returned.wait_for(lambda: self._busy == 0)
+        self._destroy()
+        self._driver = None

@@ -1,0 +1,66 @@
+"""The element types, under the names and numbers that Stair, NumPy, PyTorch and DLPack give them."""
+
+import importlib
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from stair._errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class DType:
+    number: int  # stair_dtype
+    name: str
+    python_name: str  # in NumPy, ml_dtypes and PyTorch alike
+    dlpack_code: int
+    bits: int
+
+
+DTYPES = [
+    DType(1, "f32", "float32", 2, 32),
+    DType(2, "u8", "uint8", 1, 8),
+    DType(3, "i8", "int8", 0, 8),
+    DType(4, "u16", "uint16", 1, 16),
+    DType(5, "i16", "int16", 0, 16),
+    DType(6, "i32", "int32", 0, 32),
+    DType(7, "i64", "int64", 0, 64),
+    DType(9, "bool", "bool", 6, 8),
+    DType(10, "f16", "float16", 2, 16),
+    DType(11, "f64", "float64", 2, 64),
+    DType(12, "u32", "uint32", 1, 32),
+    DType(13, "u64", "uint64", 1, 64),
+    DType(16, "bf16", "bfloat16", 4, 16),
+]
+BY_NAME = {dtype.name: dtype for dtype in DTYPES}
+
+
+@cache
+def of_python(foreign: Any) -> DType:
+    """From a NumPy or PyTorch type."""
+    for dtype in DTYPES:
+        if dtype.python_name == str(foreign).removeprefix("torch."):
+            return dtype
+    raise InputError(f"Stair has no element type {foreign}")
+
+
+@cache
+def of_dlpack(code: int, bits: int, lanes: int) -> DType:
+    for dtype in DTYPES:
+        if (dtype.dlpack_code, dtype.bits, 1) == (code, bits, lanes):
+            return dtype
+    raise InputError(f"Stair has no element type for DLPack's code {code} with {bits} bits and {lanes} lanes")
+
+
+@cache
+def to_numpy(dtype: DType) -> "np.dtype[Any]":
+    if dtype.python_name in np.sctypeDict:
+        return np.dtype(dtype.python_name)
+    try:
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), dtype.python_name))
+    except ImportError:
+        raise InputError(
+            f"NumPy has no {dtype.python_name}; `pip install ml_dtypes`, or pass PyTorch tensors"
+        ) from None

@@ -1,0 +1,196 @@
+"""A compiled model: calling it, saving it, pickling it and closing it."""
+
+import json
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stair._artifact import Artifact, write_whole
+from stair._device import Placement, examine, resolve
+from stair._dtypes import BY_NAME
+from stair._errors import Error, InputError
+from stair._tensors import DLPACK, NUMPY, Buffer, Kind, Place, Shape, from_python, kind_of
+
+
+class TensorInfo(NamedTuple):
+    """An input or an output. A size that varies is text, such as "batch" or "past + 1"."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+
+
+class Model:
+    """What `stair.compile` and `stair.load` return. Any number of threads may call one at a time."""
+
+    def __init__(self, artifact: Artifact, device: str, checks: bool) -> None:
+        self._artifact, self._device, self._checks = artifact, device, checks
+        self._inputs, self._outputs = (
+            tuple(TensorInfo(port["name"], port["dtype"], tuple(port["shape"])) for port in self.describe()[role])
+            for role in ("inputs", "outputs")
+        )
+        self._output_dtypes = [BY_NAME[output.dtype] for output in self._outputs]
+        self._placements: dict[str, Placement] = {}
+        self._lock, self._is_closed = threading.Lock(), False
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._outputs
+
+    def describe(self) -> dict[str, Any]:
+        """What `stair inspect --json` prints."""
+        return dict(json.loads(self._artifact.describe()))
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{port.name}: {port.dtype}[{', '.join(map(str, port.shape))}]" for port in ports)
+            for ports in (self._inputs, self._outputs)
+        )
+        return f"<stair.Model ({inputs}) -> ({outputs})>"
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
+        """Runs the model on inputs given in order or by name. The outputs are the same kind of tensor."""
+        return self._run(self._arrange(inputs, named), None, None)
+
+    def run(
+        self,
+        inputs: Sequence[Any] | Mapping[str, Any],
+        *,
+        outputs: Sequence[Any] | None = None,
+        stream: int | None = None,
+    ) -> tuple[Any, ...]:
+        """Like a call, but can write into `outputs`, and queue the work on `stream`, which is a CUstream's address."""
+        values = self._arrange((), inputs) if isinstance(inputs, Mapping) else self._arrange(inputs, {})
+        if outputs is not None and len(outputs) != len(self._outputs):
+            raise InputError(f"the model has {len(self._outputs)} outputs, but {len(outputs)} were given")
+        return self._run(values, outputs, stream)
+
+    def _arrange(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        if not named and len(given) == len(self._inputs):
+            return list(given)
+        names = [port.name for port in self._inputs]
+        if len(given) > len(names):
+            problem = f"{len(given)} inputs were given"
+        elif unknown := [name for name in named if name not in names[len(given) :]]:
+            problem = f"input '{unknown[0]}' {'was given twice' if unknown[0] in names else 'does not exist'}"
+        elif missing := [name for name in names[len(given) :] if name not in named]:
+            problem = f"input '{missing[0]}' has not been given"
+        else:
+            return [*given, *(named[name] for name in names[len(given) :])]
+        raise InputError(f"{problem}; the model takes {', '.join(names) or 'none'}")
+
+    def _place(self, gpu: int | None) -> Placement:
+        name = resolve(self._device, gpu)
+        if placement := self._placements.get(name):
+            return placement
+        with self._lock:
+            self._require_open()
+            if name not in self._placements:
+                ranks = [len(output.shape) for output in self._outputs]
+                self._placements[name] = Placement(self._artifact, name, self._checks, len(self._inputs), ranks)
+            return self._placements[name]
+
+    def _run(self, values: list[Any], outputs: Sequence[Any] | None, stream: int | None) -> tuple[Any, ...]:
+        kinds = [kind_of(type(value)) for value in values]
+        for index, kind in enumerate(kinds):
+            if kind is NUMPY and not hasattr(values[index], "__array__"):
+                port = self._inputs[index]
+                values[index] = from_python(values[index], BY_NAME[port.dtype], port.name)
+        leader, like, gpu = _find_leader([*values, *outputs] if outputs else values)
+        placement, place, waits = self._place(gpu), Place(), False
+        if gpu is not None:
+            if leader is not DLPACK and (placement.is_emulator or stream is not None):
+                raise InputError("PyTorch's CUDA tensors run on a GPU, on the stream that torch.cuda.stream sets")
+            stream = leader.current_stream(like) if stream is None else stream
+            # A library that names no stream may reuse an input's memory as soon as the call returns.
+            place, waits = Place(placement.driver(), stream or 0), stream is None
+        executor, home = placement.acquire(place.stream)
+        try:
+            inputs = [kind.read(value, place) for kind, value in zip(kinds, values, strict=True)]
+            layouts = executor.set_inputs(inputs)
+            if outputs is None:
+                buffers = [leader.allocate(t, s, place) for t, (s, _) in zip(self._output_dtypes, layouts, strict=True)]
+            else:
+                buffers = [self._take_output(i, output, layouts[i][0], place) for i, output in enumerate(outputs)]
+            made = executor.run(buffers, place.stream, waits)
+        finally:
+            placement.release(executor, home)
+        if outputs is None:
+            return tuple(leader.result(b, shape, like, place) for b, (shape, _) in zip(buffers, made, strict=True))
+        return tuple(
+            output if shape == buffer[1] else kind_of(type(output)).result(buffer, shape, output, place)
+            for output, buffer, (shape, _) in zip(outputs, buffers, made, strict=True)
+        )
+
+    def _take_output(self, index: int, output: Any, shape: Shape, place: Place) -> Buffer:
+        buffer, port = kind_of(type(output)).write(output, place), self._outputs[index]
+        if buffer is None or buffer[:2] != (self._output_dtypes[index], shape):
+            raise InputError(f"output '{port.name}' needs a dense, writable tensor of {port.dtype}{list(shape)}")
+        return buffer
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise Error("the model is closed")
+
+    def save(self, path: "str | os.PathLike[str]") -> None:
+        """Writes the artifact, which `stair.load`, the `stair` command and the C runtime all read."""
+        with self._lock:
+            self._require_open()
+            write_whole(Path(path), self._artifact.pieces())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._lock:
+            self._require_open()
+            return _unpickle, (b"".join(self._artifact.pieces()), self._device, self._checks)
+
+    def close(self) -> None:
+        """Waits for the runs in progress, and frees the device's memory. Garbage collection does the same."""
+        with self._lock:
+            self._is_closed = True
+            while self._placements:
+                self._placements.popitem()[1].close()
+            self._artifact.close()
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _find_leader(tensors: Sequence[Any]) -> tuple[Kind, Any, int | None]:
+    """The tensor that results take after, with its kind and GPU: the first on a GPU, else the first not NumPy's."""
+    leader, like, gpu = NUMPY, None, None
+    for tensor in tensors:
+        kind = kind_of(type(tensor))
+        where = kind.gpu(tensor)
+        if gpu is None and (where is not None or leader is NUMPY):
+            leader, like, gpu = kind, tensor, where
+        elif where is not None and where != gpu:
+            raise InputError(f"the tensors are on two GPUs, cuda:{gpu} and cuda:{where}")
+    return leader, like, gpu
+
+
+def _unpickle(content: bytes, device: str, checks: bool) -> Model:
+    return Model(Artifact.of_bytes(content), device, checks)
+
+
+def load(artifact: "str | os.PathLike[str] | bytes", device: str = "auto", *, check: bool = False) -> Model:
+    """Loads a `.stair` file, or its bytes. It holds executable code, so load only what you trust.
+
+    `device` is "auto", "cuda", "cuda:N", "emu" or "emu:sm_90". "auto" is the GPU that the inputs are on, else the first
+    GPU, else the emulator. `check` looks for races, overruns and uninitialised reads, as `stair run --check` does.
+    """
+    examine(device)
+    content = Artifact.of_bytes(artifact) if isinstance(artifact, bytes) else Artifact.of_file(Path(artifact))
+    model = Model(content, device, check)
+    # Which GPU "auto" means is not known until there are inputs.
+    if device != "auto":
+        model._place(None)
+    return model

@@ -1,0 +1,1 @@
+stair_pytest(python SAMPLE 12 FILES test_api.py)
