@@ -8,6 +8,9 @@
 #include <string.h>
 
 static struct tolerance default_tolerance(enum dtype dtype) {
+    // Neighbouring values of a narrow float differ by more than any sensible tolerance.
+    if (dtype_is_narrow(dtype))
+        return (struct tolerance){0, 0};
     switch (dtype) {
     case DTYPE_F64: return (struct tolerance){1e-7, 1e-9};
     case DTYPE_F16: return (struct tolerance){1e-2, 1e-2};

@@ -39,7 +39,9 @@ static stair_status add_output(struct arena *arena, const stair_model *model, st
     output->dtype = (enum dtype)stair_tensor_dtype(info);
     output->rank = stair_tensor_rank(info);
     memcpy(output->shape, shape, (size_t)output->rank * sizeof *shape);
-    output->count = output->bytes / (size_t)dtype_size(output->dtype);
+    output->count = 1;
+    for (int axis = 0; axis < output->rank; axis++)
+        output->count *= (size_t)shape[axis];
     output->data = arena_allocate(arena, output->bytes, 1);
     return stair_executor_set_output(executor, index, output->data, output->bytes, STAIR_HOST);
 }
@@ -127,9 +129,14 @@ bool command_read_inputs(const struct invocation *invocation, const stair_model 
     const char **paths = ARENA_ARRAY(invocation->arena, const char *, stair_model_input_count(model));
     if (!assign_paths(invocation, model, paths, error))
         return false;
-    for (int i = 0; i < stair_model_input_count(model); i++)
+    for (int i = 0; i < stair_model_input_count(model); i++) {
         if (!host_tensor_read(invocation->arena, paths[i], &inputs[i], error))
             return false;
+        host_tensor_adopt_type(&inputs[i], (enum dtype)stair_tensor_dtype(stair_model_input(model, i)));
+        if (inputs[i].is_untyped)
+            return error_set(error, "%s: it holds 8-bit floats or narrower elements, which input '%s' does not take",
+                             paths[i], stair_tensor_name(stair_model_input(model, i)));
+    }
     return true;
 }
 

@@ -42,7 +42,8 @@ void plan_evaluate_typical(struct plan_values *values) {
 }
 
 int64_t plan_tensor_bytes(const struct plan_values *values, const Plan__Tensor *tensor) {
-    int64_t bytes = dtype_size((enum dtype)tensor->dtype);
+    enum dtype dtype = (enum dtype)tensor->dtype;
+    int64_t bytes = dtype_size(dtype);
     bool is_empty = false;
     for (size_t axis = 0; axis < tensor->n_shape; axis++) {
         int64_t size = values->expressions[tensor->shape[axis]];
@@ -53,7 +54,7 @@ int64_t plan_tensor_bytes(const struct plan_values *values, const Plan__Tensor *
     }
     if (is_empty)
         return 0;
-    return bytes < 0 || bytes > PLAN_MAX_BYTES ? -1 : bytes;
+    return bytes < 0 || bytes > PLAN_MAX_BYTES ? -1 : dtype_bytes(dtype, bytes / dtype_size(dtype));
 }
 
 void plan_append_sizes(const struct plan_values *values) {

@@ -42,3 +42,10 @@ void stair_string_destroy(char *string) {
 size_t stair_dtype_size(stair_dtype dtype) {
     return dtype_is_valid(dtype) ? (size_t)dtype_size((enum dtype)dtype) : 0;
 }
+
+size_t stair_dtype_bytes(stair_dtype dtype, size_t count) {
+    size_t size = stair_dtype_size(dtype);
+    if (size == 0)
+        return 0;
+    return count > INT64_MAX / size ? SIZE_MAX : (size_t)dtype_bytes((enum dtype)dtype, (int64_t)count);
+}

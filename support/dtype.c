@@ -9,23 +9,34 @@ enum family { FAMILY_BOOL, FAMILY_SIGNED, FAMILY_UNSIGNED, FAMILY_FLOAT };
 
 static const struct {
     const char *name;
-    int size;
+    int bits;
     enum family family;
     double largest;
+    struct narrow_float format;
 } dtypes[DTYPE_LIMIT] = {
-    [DTYPE_BOOL] = {"bool", 1, FAMILY_BOOL},
-    [DTYPE_I8] = {"i8", 1, FAMILY_SIGNED},
-    [DTYPE_I16] = {"i16", 2, FAMILY_SIGNED},
-    [DTYPE_I32] = {"i32", 4, FAMILY_SIGNED},
-    [DTYPE_I64] = {"i64", 8, FAMILY_SIGNED},
-    [DTYPE_U8] = {"u8", 1, FAMILY_UNSIGNED},
-    [DTYPE_U16] = {"u16", 2, FAMILY_UNSIGNED},
-    [DTYPE_U32] = {"u32", 4, FAMILY_UNSIGNED},
-    [DTYPE_U64] = {"u64", 8, FAMILY_UNSIGNED},
-    [DTYPE_F16] = {"f16", 2, FAMILY_FLOAT, 65504},
-    [DTYPE_BF16] = {"bf16", 2, FAMILY_FLOAT, 0x1.fep127},
-    [DTYPE_F32] = {"f32", 4, FAMILY_FLOAT, FLT_MAX},
-    [DTYPE_F64] = {"f64", 8, FAMILY_FLOAT, DBL_MAX},
+    [DTYPE_BOOL] = {"bool", 8, FAMILY_BOOL},
+    [DTYPE_I8] = {"i8", 8, FAMILY_SIGNED},
+    [DTYPE_I16] = {"i16", 16, FAMILY_SIGNED},
+    [DTYPE_I32] = {"i32", 32, FAMILY_SIGNED},
+    [DTYPE_I64] = {"i64", 64, FAMILY_SIGNED},
+    [DTYPE_U8] = {"u8", 8, FAMILY_UNSIGNED},
+    [DTYPE_U16] = {"u16", 16, FAMILY_UNSIGNED},
+    [DTYPE_U32] = {"u32", 32, FAMILY_UNSIGNED},
+    [DTYPE_U64] = {"u64", 64, FAMILY_UNSIGNED},
+    [DTYPE_F16] = {"f16", 16, FAMILY_FLOAT, 65504},
+    [DTYPE_BF16] = {"bf16", 16, FAMILY_FLOAT, 0x1.fep127},
+    [DTYPE_F32] = {"f32", 32, FAMILY_FLOAT, FLT_MAX},
+    [DTYPE_F64] = {"f64", 64, FAMILY_FLOAT, DBL_MAX},
+    [DTYPE_I2] = {"i2", 2, FAMILY_SIGNED},
+    [DTYPE_I4] = {"i4", 4, FAMILY_SIGNED},
+    [DTYPE_U2] = {"u2", 2, FAMILY_UNSIGNED},
+    [DTYPE_U4] = {"u4", 4, FAMILY_UNSIGNED},
+    [DTYPE_F4E2M1] = {"f4e2m1", 4, FAMILY_FLOAT, 6, {1, 1, 0x7}},
+    [DTYPE_F8E4M3FN] = {"f8e4m3fn", 8, FAMILY_FLOAT, 448, {3, 7, 0x7e, .nan = 0x7f}},
+    [DTYPE_F8E4M3FNUZ] = {"f8e4m3fnuz", 8, FAMILY_FLOAT, 240, {3, 8, 0x7f, .nan = 0x80}},
+    [DTYPE_F8E5M2] = {"f8e5m2", 8, FAMILY_FLOAT, 57344, {2, 15, 0x7b, 0x7c, 0x7e}},
+    [DTYPE_F8E5M2FNUZ] = {"f8e5m2fnuz", 8, FAMILY_FLOAT, 57344, {2, 16, 0x7f, .nan = 0x80}},
+    [DTYPE_F8E8M0] = {"f8e8m0", 8, FAMILY_FLOAT, 0x1p127, {0, 127, 0xfe, .nan = 0xff}},
 };
 
 bool dtype_is_valid(int64_t number) {
@@ -44,7 +55,23 @@ enum dtype dtype_from_name(const char *name, size_t length) {
 }
 
 int dtype_size(enum dtype dtype) {
-    return dtypes[dtype].size;
+    return (dtypes[dtype].bits + 7) / 8;
+}
+
+int dtype_bits(enum dtype dtype) {
+    return dtypes[dtype].bits;
+}
+
+int64_t dtype_bytes(enum dtype dtype, int64_t count) {
+    return count / 8 * dtype_bits(dtype) + (count % 8 * dtype_bits(dtype) + 7) / 8;
+}
+
+bool dtype_is_narrow(enum dtype dtype) {
+    return dtype_narrow_float(dtype) || dtypes[dtype].bits % 8 != 0;
+}
+
+const struct narrow_float *dtype_narrow_float(enum dtype dtype) {
+    return dtypes[dtype].format.largest ? &dtypes[dtype].format : NULL;
 }
 
 bool dtype_is_float(enum dtype dtype) {
@@ -123,21 +150,43 @@ static float narrow_to_odd(double value) {
 }
 
 static int64_t wrap(uint64_t bits, enum dtype dtype) {
-    int unused = 64 - 8 * dtype_size(dtype);
+    int unused = 64 - dtype_bits(dtype);
     if (dtype == DTYPE_BOOL)
         return bits != 0;
     return dtype_is_signed_integer(dtype) ? (int64_t)(bits << unused) >> unused : (int64_t)(bits << unused >> unused);
 }
 
+static double narrow_float_value(enum dtype dtype, int code) {
+    const struct narrow_float *format = &dtypes[dtype].format;
+    if (format->nan && code == format->nan)
+        return NAN;
+    if (dtype == DTYPE_F8E8M0)
+        return ldexp(1, code - format->bias);
+    int sign = 1 << (dtype_bits(dtype) - 1), magnitude = code & (sign - 1), one = 1 << format->fraction_bits;
+    int exponent = magnitude < one ? 1 : magnitude / one;
+    double value = ldexp(magnitude - (exponent - 1) * one, exponent - format->bias - format->fraction_bits);
+    if (magnitude > format->largest)
+        value = magnitude == format->infinity ? INFINITY : NAN;
+    return code & sign ? -value : value;
+}
+
 union scalar scalar_load(enum dtype dtype, const void *element) {
     uint64_t bits = 0;
     memcpy(&bits, element, (size_t)dtype_size(dtype));
+    if (dtype_narrow_float(dtype))
+        return (union scalar){.real = narrow_float_value(dtype, (int)bits)};
     switch (dtype) {
     case DTYPE_F16: return (union scalar){.real = f16_to_f32((uint16_t)bits)};
     case DTYPE_BF16: return (union scalar){.real = bf16_to_f32((uint16_t)bits)};
     case DTYPE_F32: return (union scalar){.real = (union word){.bits = (uint32_t)bits}.real};
     default: return (union scalar){.integer = wrap(bits, dtype)};
     }
+}
+
+union scalar scalar_load_at(enum dtype dtype, const void *elements, size_t position) {
+    size_t bit = position * (size_t)dtype_bits(dtype);
+    const unsigned char *first = (const unsigned char *)elements + bit / 8;
+    return scalar_load(dtype, bit % 8 ? &(unsigned char){(unsigned char)(*first >> bit % 8)} : first);
 }
 
 void scalar_store(enum dtype dtype, void *element, union scalar value) {

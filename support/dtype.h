@@ -22,6 +22,16 @@ enum dtype {
     DTYPE_U32 = 12,
     DTYPE_U64 = 13,
     DTYPE_BF16 = 16,
+    DTYPE_F8E4M3FN = 17,
+    DTYPE_F8E4M3FNUZ = 18,
+    DTYPE_F8E5M2 = 19,
+    DTYPE_F8E5M2FNUZ = 20,
+    DTYPE_U4 = 21,
+    DTYPE_I4 = 22,
+    DTYPE_F4E2M1 = 23,
+    DTYPE_F8E8M0 = 24,
+    DTYPE_U2 = 25,
+    DTYPE_I2 = 26,
     DTYPE_LIMIT
 };
 
@@ -29,8 +39,14 @@ bool dtype_is_valid(int64_t number);
 const char *dtype_name(enum dtype dtype);
 // Returns DTYPE_NONE for an unknown name.
 enum dtype dtype_from_name(const char *name, size_t length);
-// Bytes in memory. A bool takes one, holding 0 or 1.
+// The bytes of one element by itself. A bool takes one, holding 0 or 1.
 int dtype_size(enum dtype dtype);
+int dtype_bits(enum dtype dtype);
+// The bytes of `count` dense elements, which must not overflow. Elements of under 8 bits share bytes, low bits first.
+int64_t dtype_bytes(enum dtype dtype, int64_t count);
+// Whether it is a float of 8 bits or fewer, or an integer of under 8. A model's tensors may have these types, but the
+// IR holds only their bits, as u8, and nothing below converts a scalar to one.
+bool dtype_is_narrow(enum dtype dtype);
 bool dtype_is_float(enum dtype dtype);
 // f16 or bf16.
 bool dtype_is_half(enum dtype dtype);
@@ -39,6 +55,16 @@ bool dtype_is_integer(enum dtype dtype);
 bool dtype_is_signed_integer(enum dtype dtype);
 // The largest finite value of a floating-point type.
 double dtype_largest(enum dtype dtype);
+
+// The layout of a narrow float: a sign (but for f8e8m0), an exponent and a fraction.
+struct narrow_float {
+    int fraction_bits, bias;
+    // Codes with the sign clear, and 0 where the type has no such value. A `nan` of 0x80 takes the place of -0.
+    int largest, infinity, nan;
+};
+
+// NULL for any other type.
+const struct narrow_float *dtype_narrow_float(enum dtype dtype);
 
 float f16_to_f32(uint16_t bits);
 float bf16_to_f32(uint16_t bits);
@@ -56,6 +82,8 @@ union scalar {
 
 // Elements need no alignment.
 union scalar scalar_load(enum dtype dtype, const void *element);
+// One of a dense tensor's elements, which may share a byte.
+union scalar scalar_load_at(enum dtype dtype, const void *elements, size_t position);
 void scalar_store(enum dtype dtype, void *element, union scalar value);
 // Floats round to nearest. A float becomes an integer by truncation, saturating at 32 or 64 bits, with NaN as 0; an
 // integer wraps into a narrower one. Anything but zero is true.

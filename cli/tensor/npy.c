@@ -88,8 +88,12 @@ static bool take_dictionary(struct header *header, struct host_tensor *tensor) {
     return header->type && header->has_shape && header->has_order;
 }
 
-static enum dtype find_type(const char *type) {
+static enum dtype find_type(const char *type, bool *is_untyped) {
     const char *code = type[0] && strchr("<>|=", type[0]) ? type + 1 : type;
+    // This is how ml_dtypes saves its narrow types.
+    *is_untyped = strcmp(code, "V1") == 0 || strcmp(code, "f1") == 0;
+    if (*is_untyped)
+        return DTYPE_U8;
     for (int dtype = 0; dtype < DTYPE_LIMIT; dtype++)
         if (type_codes[dtype] && strcmp(code, type_codes[dtype]) == 0)
             return (enum dtype)dtype;
@@ -139,7 +143,7 @@ bool npy_parse(struct arena *arena, const unsigned char *bytes, size_t size, str
         return error_set(error, "the .npy file is truncated");
     struct header header = {.arena = arena, .next = arena_substring(arena, (const char *)bytes + start, length)};
     bool is_valid = take_dictionary(&header, tensor);
-    tensor->dtype = header.type ? find_type(header.type) : DTYPE_NONE;
+    tensor->dtype = header.type ? find_type(header.type, &tensor->is_untyped) : DTYPE_NONE;
     if (header.type && tensor->dtype == DTYPE_NONE)
         return error_set(error, "the element type '%.40s' is not supported; use floats, integers or bools",
                          header.type);
@@ -159,10 +163,20 @@ bool npy_parse(struct arena *arena, const unsigned char *bytes, size_t size, str
     return true;
 }
 
+// One element to a byte.
+static const unsigned char *unpacked(struct arena *arena, const struct host_tensor *tensor) {
+    size_t bits = (size_t)dtype_bits(tensor->dtype);
+    unsigned char *codes = arena_allocate(arena, tensor->count, 1);
+    for (size_t i = 0; i < tensor->count; i++)
+        codes[i] = (unsigned char)(tensor->data[i * bits / 8] >> i * bits % 8 & ((1U << bits) - 1));
+    return codes;
+}
+
 bool npy_write(struct arena *arena, struct output_file *output, const struct host_tensor *tensor, struct error *error) {
     struct text header = {.arena = arena};
     text_format(&header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                dtype_size(tensor->dtype) == 1 ? '|' : '<', type_codes[tensor->dtype]);
+                dtype_size(tensor->dtype) == 1 ? '|' : '<',
+                dtype_is_narrow(tensor->dtype) ? "V1" : type_codes[tensor->dtype]);
     for (int axis = 0; axis < tensor->rank; axis++)
         text_format(&header, "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
     text_put(&header, tensor->rank == 1 ? ",), }" : "), }");
@@ -173,5 +187,6 @@ bool npy_write(struct arena *arena, struct output_file *output, const struct hos
     const unsigned char prefix[] = {1, 0, header.length & 255, header.length >> 8};
     return output_write(output, magic, sizeof magic, error) && output_write(output, prefix, sizeof prefix, error) &&
            output_write(output, header.bytes, header.length, error) &&
-           output_write(output, tensor->data, tensor->bytes, error);
+           output_write(output, dtype_bits(tensor->dtype) < 8 ? unpacked(arena, tensor) : tensor->data,
+                        tensor->count * (size_t)dtype_size(tensor->dtype), error);
 }

@@ -14,7 +14,8 @@ static void keep_in_arena(void *arena, void *pointer) {
     (void)pointer;
 }
 
-// A typed field holds each element in the low bytes of a value that may be wider.
+// A typed field holds each element in the low bytes of a value that may be wider. Elements that share a byte
+// share a value.
 struct values {
     const void *items;
     size_t count, size;
@@ -43,7 +44,7 @@ static bool take_data(struct arena *arena, const Onnx__TensorProto *proto, struc
         tensor->data = proto->raw_data.data;
         return true;
     }
-    tensor->data = arena_allocate(arena, tensor->count, size);
+    tensor->data = arena_allocate(arena, tensor->bytes, 1);
     for (size_t i = 0; i < values.count; i++)
         memcpy(tensor->data + i * size, (const char *)values.items + i * values.size, size);
     return true;

@@ -17,13 +17,27 @@ bool host_tensor_measure(struct host_tensor *tensor, struct error *error) {
         if (size > 0 && __builtin_mul_overflow(bytes, size, &bytes))
             return error_set(error, "the shape is too large");
     }
-    tensor->bytes = is_empty ? 0 : (size_t)bytes;
-    tensor->count = tensor->bytes / (size_t)dtype_size(tensor->dtype);
+    tensor->count = is_empty ? 0 : (size_t)(bytes / dtype_size(tensor->dtype));
+    tensor->bytes = (size_t)dtype_bytes(tensor->dtype, (int64_t)tensor->count);
     return true;
 }
 
 union scalar host_tensor_element(const struct host_tensor *tensor, size_t index) {
-    return scalar_load(tensor->dtype, tensor->data + index * (size_t)dtype_size(tensor->dtype));
+    return scalar_load_at(tensor->dtype, tensor->data, index);
+}
+
+void host_tensor_adopt_type(struct host_tensor *tensor, enum dtype dtype) {
+    if (!tensor->is_untyped || !dtype_is_narrow(dtype))
+        return;
+    size_t bits = (size_t)dtype_bits(dtype);
+    for (size_t i = 0; i < tensor->count; i++) {
+        unsigned code = tensor->data[i] & ((1U << bits) - 1);
+        tensor->data[i] = 0;
+        tensor->data[i * bits / 8] |= (unsigned char)(code << i * bits % 8);
+    }
+    tensor->dtype = dtype;
+    tensor->bytes = (size_t)dtype_bytes(dtype, (int64_t)tensor->count);
+    tensor->is_untyped = false;
 }
 
 const char *host_tensor_type_text(struct arena *arena, const struct host_tensor *tensor) {

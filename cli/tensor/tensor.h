@@ -16,6 +16,8 @@ struct host_tensor {
     int64_t shape[HOST_TENSOR_MAX_RANK];
     unsigned char *data;
     size_t count, bytes;
+    // It is u8 only because its file does not say which narrow type it holds, one element to a byte.
+    bool is_untyped;
 };
 
 enum tensor_format { TENSOR_NPY, TENSOR_PB };
@@ -27,6 +29,8 @@ bool host_tensor_write(struct arena *arena, const char *path, enum tensor_format
 // Sets `count` and `bytes` from the type and the shape.
 bool host_tensor_measure(struct host_tensor *tensor, struct error *error);
 union scalar host_tensor_element(const struct host_tensor *tensor, size_t index);
+// Gives an untyped tensor the narrow type that its user expects, and packs it. Does nothing otherwise.
+void host_tensor_adopt_type(struct host_tensor *tensor, enum dtype dtype);
 // Such as "f32[2, 3]".
 const char *host_tensor_type_text(struct arena *arena, const struct host_tensor *tensor);
 

@@ -30,7 +30,8 @@ typedef enum stair_status {
     STAIR_ERROR_COMPILE = 8
 } stair_status;
 
-// The numbers are ONNX's. A bool is one byte that holds 0 or 1.
+// The numbers are ONNX's. A bool is one byte that holds 0 or 1. Elements of 4 or 2 bits are packed as in ONNX: in
+// row-major order with no gap between rows, each byte's low bits first. An output's unused last bits are zero.
 typedef enum stair_dtype {
     STAIR_NO_DTYPE = 0,
     STAIR_F32 = 1,
@@ -45,7 +46,17 @@ typedef enum stair_dtype {
     STAIR_F64 = 11,
     STAIR_U32 = 12,
     STAIR_U64 = 13,
-    STAIR_BF16 = 16
+    STAIR_BF16 = 16,
+    STAIR_F8E4M3FN = 17,
+    STAIR_F8E4M3FNUZ = 18,
+    STAIR_F8E5M2 = 19,
+    STAIR_F8E5M2FNUZ = 20,
+    STAIR_U4 = 21,
+    STAIR_I4 = 22,
+    STAIR_F4E2M1 = 23,
+    STAIR_F8E8M0 = 24,
+    STAIR_U2 = 25,
+    STAIR_I2 = 26
 } stair_dtype;
 
 // Device memory belongs to the device's primary context, which is the one that the CUDA runtime and PyTorch use.
@@ -61,8 +72,10 @@ STAIR_API const char *stair_version(void);
 STAIR_API const char *stair_last_error(void);
 // Releases a string that a function returned through a `char **`.
 STAIR_API void stair_string_destroy(char *string);
-// The bytes of one element; 0 for an unknown type.
+// The bytes of one element, rounded up; 0 for an unknown type.
 STAIR_API size_t stair_dtype_size(stair_dtype dtype);
+// The bytes of a tensor of `count` elements; 0 for an unknown type, and SIZE_MAX if that overflows.
+STAIR_API size_t stair_dtype_bytes(stair_dtype dtype, size_t count);
 
 // ---- Devices
 
