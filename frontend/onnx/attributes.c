@@ -71,6 +71,21 @@ int onnx_choice(const struct onnx_node *node, const char *name, const char *choi
                 choices);
 }
 
+struct tensor *onnx_vector(const struct onnx_node *node, const char *name) {
+    const Onnx__AttributeProto *found = resolve(node, name);
+    if (!found)
+        return NULL;
+    if (found->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR) {
+        struct tensor *whole = onnx_load_tensor(node->scope->importer, ONNX_ATTRIBUTE(node, name, TENSOR)->t);
+        return tensor_merge_axes(whole, 0, whole->rank);
+    }
+    bool is_real = found->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS;
+    int64_t count = (int64_t)(is_real ? found->n_floats : ONNX_ATTRIBUTE(node, name, INTS)->n_ints);
+    return tensor_of_data(node->builder, is_real ? DTYPE_F32 : DTYPE_I64,
+                          index_list_of_numbers(node->builder->pool, 1, &count),
+                          is_real ? (const void *)found->floats : found->ints, NULL, 0);
+}
+
 int onnx_axis(const struct onnx_node *node, int64_t otherwise, int rank) {
     return tensor_axis(node->builder, onnx_integer(node, "axis", otherwise), rank);
 }

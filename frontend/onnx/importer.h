@@ -42,7 +42,7 @@ struct onnx_node {
 // A row of the operator table. `inputs` and `outputs` have room for the most that any operator names.
 enum { ONNX_FIXED_SLOTS = 8, ONNX_ANY_COUNT = 1 << 30 };
 struct onnx_operator {
-    const char *name;
+    const char *name; // Outside the default domain, DOMAIN.NAME.
     int required_inputs, most_inputs;
     // Returns the first output, and stores any others.
     struct tensor *(*import)(struct onnx_node *node);
@@ -53,12 +53,18 @@ struct onnx_operator {
 // Each ends with a row that has no name.
 extern const struct onnx_operator onnx_pointwise_operators[], onnx_shape_operators[], onnx_indexing_operators[],
     onnx_reduction_operators[], onnx_window_operators[], onnx_product_operators[], onnx_graph_operators[];
+extern const struct onnx_operator onnx_attention_operators[], onnx_sampling_operators[], onnx_signal_operators[],
+    onnx_loss_operators[], onnx_feature_operators[];
 
 // table.c
 
 // NULL if the node's operator is not a supported one of ONNX's own.
 const struct onnx_operator *onnx_find_operator(const Onnx__NodeProto *node);
 bool onnx_is_default_domain(const char *domain);
+// What an operator that is refused by design does, to follow "it"; else NULL.
+const char *onnx_refusal_reason(const char *name);
+// Whether the operator's definition in opset 1 still held in the oldest opset that is read.
+bool onnx_is_as_in_first_opset(const char *name);
 
 // survey.c
 
@@ -86,6 +92,15 @@ const Onnx__NodeProto **onnx_order_nodes(struct tensor_builder *builder, size_t 
 enum dtype onnx_dtype(struct tensor_builder *builder, int64_t number, const char *what);
 struct tensor *onnx_load_tensor(struct onnx_importer *importer, const Onnx__TensorProto *proto);
 
+// ops_window.c
+
+// The attributes that place windows along `rank` spatial axes.
+struct window onnx_window(struct onnx_node *node, int rank);
+
+// trees.c
+
+struct tensor *onnx_import_trees(struct onnx_node *node);
+
 // attributes.c. These fail on an attribute of the wrong type.
 
 // NULL if it is absent.
@@ -98,6 +113,8 @@ double onnx_real(const struct onnx_node *node, const char *name, double otherwis
 const char *onnx_string(const struct onnx_node *node, const char *name, const char *otherwise);
 // The position of the attribute's value among `choices`, which '|' separates. The first is the default.
 int onnx_choice(const struct onnx_node *node, const char *name, const char *choices);
+// An attribute that is a list of floats or integers, or a tensor, as a vector. NULL if it is absent.
+struct tensor *onnx_vector(const struct onnx_node *node, const char *name);
 // The attribute "axis", counted from 0.
 int onnx_axis(const struct onnx_node *node, int64_t otherwise, int rank);
 // Integers that older opsets give as the attribute `name` and newer ones as an input (-1 if never). NULL if absent.

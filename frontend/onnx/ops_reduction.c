@@ -124,14 +124,33 @@ static struct tensor *import_group_norm(struct onnx_node *node) {
     return tensor_reshape(tensor_cast(groups, x->dtype), x->shape);
 }
 
+// Training mode: uses the batch's own mean and variance, and moves the running ones towards them.
+static struct tensor *normalize_by_batch(struct onnx_node *node, struct tensor *x, struct tensor *const *parameters) {
+    tensor_require_rank(x, 2, INDEX_MAX_RANK, "its input");
+    axis_set axes = tensor_axes_from(x, 2) | 1;
+    struct normalized norm = tensor_normalize(x, axes, epsilon_of(node), true);
+    struct tensor *centred = tensor_sub(x, norm.mean);
+    struct tensor *moments[] = {norm.mean, tensor_mean(tensor_mul(centred, centred), axes)};
+    double momentum = onnx_real(node, "momentum", 0.9F);
+    for (int i = 0; i < 2; i++)
+        node->outputs[1 + i] =
+            tensor_cast(tensor_add(tensor_with(OP_MUL, parameters[2 + i], momentum),
+                                   tensor_with(OP_MUL, tensor_squeeze(moments[i], axes), 1 - momentum)),
+                        node->inputs[3 + i]->dtype);
+    return tensor_affine(norm.value, parameters[0], parameters[1], 1);
+}
+
 static struct tensor *import_batch_norm(struct onnx_node *node) {
     struct tensor *x = node->inputs[0], *parameters[4];
     tensor_require_float(x);
-    if (onnx_integer(node, "training_mode", 0) || onnx_wants_output(node, 1))
-        tensor_fail(node->builder, "training mode is not supported; export the model in evaluation mode");
     struct tensor *wide = tensor_widen(x);
     for (int i = 0; i < 4; i++)
         parameters[i] = tensor_cast(node->inputs[i + 1], wide->dtype);
+    if (onnx_integer(node, "training_mode", 0))
+        return tensor_cast(normalize_by_batch(node, wide, parameters), x->dtype);
+    if (onnx_wants_output(node, 1))
+        tensor_fail(node->builder,
+                    "training mode is not supported before opset 14; export the model in evaluation mode");
     struct tensor *scale =
         tensor_div(parameters[0], tensor_unary(OP_SQRT, tensor_with(OP_ADD, parameters[3], epsilon_of(node))));
     struct tensor *shift = tensor_sub(parameters[1], tensor_mul(parameters[2], scale));
@@ -192,7 +211,7 @@ static const char quadratic[] = "Its work grows with the square of the axis's si
 const struct onnx_operator onnx_reduction_operators[] = {
     {"ArgMax", 1, 1, import_arg_extreme, OP_MAX},
     {"ArgMin", 1, 1, import_arg_extreme, OP_MIN},
-    {"BatchNormalization", 5, 5, import_batch_norm, 0, "Not in training mode."},
+    {"BatchNormalization", 5, 5, import_batch_norm, 0, "Training mode needs opset 14."},
     {"CumProd", 2, 2, import_cumulative, OP_MUL, quadratic},
     {"CumSum", 2, 2, import_cumulative, OP_ADD, quadratic},
     {"GlobalAveragePool", 1, 1, import_global_pool, MEAN},

@@ -15,10 +15,11 @@ static const int64_t *per_axis(struct onnx_node *node, const char *name, int cou
     return numbers;
 }
 
-static struct window read_window(struct onnx_node *node) {
+struct window onnx_window(struct onnx_node *node, int rank) {
     enum { VALID = 3 };
-    tensor_require_rank(node->inputs[0], 3, WINDOW_MAX_RANK + 2, "the image");
-    int rank = node->inputs[0]->rank - 2, padding = onnx_choice(node, "auto_pad", "NOTSET|SAME_UPPER|SAME_LOWER|VALID");
+    if (rank < 1 || rank > WINDOW_MAX_RANK)
+        tensor_fail(node->builder, "the image must have a batch, channels and 1 to %d spatial axes", WINDOW_MAX_RANK);
+    int padding = onnx_choice(node, "auto_pad", "NOTSET|SAME_UPPER|SAME_LOWER|VALID");
     const int64_t *sizes = per_axis(node, "kernel_shape", rank, 0), *strides = per_axis(node, "strides", rank, 1);
     const int64_t *dilations = per_axis(node, "dilations", rank, 1), *pads = per_axis(node, "pads", 2 * rank, 0);
     const int64_t *extra = per_axis(node, "output_padding", rank, 0);
@@ -28,6 +29,11 @@ static struct window read_window(struct onnx_node *node) {
         window.axes[i] = (struct window_axis){
             sizes[i], strides[i], dilations[i], padding ? 0 : pads[i], padding ? 0 : pads[rank + i], extra[i]};
     return window;
+}
+
+static struct window read_window(struct onnx_node *node) {
+    tensor_require_rank(node->inputs[0], 3, WINDOW_MAX_RANK + 2, "the image");
+    return onnx_window(node, node->inputs[0]->rank - 2);
 }
 
 static struct tensor *import_conv(struct onnx_node *node) {
@@ -46,6 +52,34 @@ static struct tensor *import_conv_transpose(struct onnx_node *node) {
         window.axes[i].output_size = sizes[skipped + i];
     return tensor_convolve_transposed(node->inputs[0], node->inputs[1], node->inputs[2], window,
                                       onnx_integer(node, "group", 1));
+}
+
+static struct tensor *import_causal_conv(struct onnx_node *node) {
+    struct tensor *x = node->inputs[0], *weights = node->inputs[1], *past = node->inputs[3];
+    tensor_require_rank(x, 3, 3, "its input");
+    tensor_require_rank(weights, 3, 3, "the tensor of weights");
+    const struct index *kept = index_add_by(weights->sizes[2], -1);
+    if (!past)
+        past = tensor_splat(node->builder, x->dtype, index_list_replace(x->shape, 2, kept), (union scalar){0});
+    struct tensor *whole = tensor_concat(2, (struct tensor *[]){past, x}, 2);
+    tensor_require_equal(node->builder, past->sizes[2], kept, "the state's length and the kernel's less one");
+    node->outputs[1] = tensor_narrow(whole, 2, x->sizes[2], kept);
+    struct tensor *y = tensor_convolve(whole, weights, node->inputs[2], onnx_window(node, 1),
+                                       onnx_fixed(node, x->sizes[1], "channels"));
+    if (onnx_choice(node, "activation", "none|silu|swish"))
+        y = tensor_cast(tensor_mul(tensor_widen(y), tensor_sigmoid(tensor_widen(y))), y->dtype);
+    return y;
+}
+
+static struct tensor *import_columns_to_image(struct onnx_node *node) {
+    const struct index_list *sizes = onnx_required_list(node, "image_shape", 1);
+    const struct index_list *block = onnx_required_list(node, "block_shape", 2);
+    struct window window = onnx_window(node, sizes->count);
+    if (block->count != sizes->count)
+        tensor_fail(node->builder, "`block_shape` must have %d elements, not %d", sizes->count, block->count);
+    for (int i = 0; i < block->count; i++)
+        window.axes[i].size = onnx_fixed(node, block->items[i], "block_shape");
+    return tensor_overlap_add(node->inputs[0], sizes, &window);
 }
 
 // Renumbers row-major positions in `x` so that its spatial axes count column-major.
@@ -140,11 +174,8 @@ static void set_sizes(struct onnx_node *node, struct resize *resize, const int *
 // Upsample, and Resize before opset 11.
 static struct tensor *import_upsample(struct onnx_node *node) {
     struct tensor *x = node->inputs[0], *scales = node->inputs[1];
-    const Onnx__AttributeProto *given = ONNX_ATTRIBUTE(node, "scales", FLOATS);
-    if (given)
-        scales = tensor_of_data(node->builder, DTYPE_F32,
-                                index_list_of_numbers(node->builder->pool, 1, (int64_t[]){(int64_t)given->n_floats}),
-                                given->floats, NULL, 0);
+    struct tensor *given = onnx_vector(node, "scales");
+    scales = given ? given : scales;
     if (!scales)
         scales = tensor_of_data(node->builder, DTYPE_F64, index_list_of_numbers(node->builder->pool, 1, (int64_t[]){4}),
                                 (double[]){1, 1, onnx_real(node, "height_scale", 0), onnx_real(node, "width_scale", 0)},
@@ -194,6 +225,8 @@ static struct tensor *import_resize(struct onnx_node *node) {
 
 const struct onnx_operator onnx_window_operators[] = {
     {"AveragePool", 1, 1, import_average_pool},
+    {"CausalConvWithState", 2, 4, import_causal_conv},
+    {"Col2Im", 3, 3, import_columns_to_image},
     {"Conv", 2, 3, import_conv},
     {"ConvTranspose", 2, 3, import_conv_transpose},
     {"GlobalLpPool", 1, 1, import_lp_pool, true},

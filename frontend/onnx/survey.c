@@ -29,6 +29,7 @@ struct survey {
     struct tensor_builder *builder;
     struct map by_name;
     VECTOR(struct unsupported *) unsupported;
+    bool needs_known_opset;
 };
 
 const char *onnx_node_label(struct arena *arena, const Onnx__NodeProto *node) {
@@ -129,6 +130,8 @@ static struct extent survey_nodes(struct survey *survey, size_t count, Onnx__Nod
             include(&extent, survey_function(survey, function, depth + 1));
         else if (!onnx_find_operator(node))
             note_unsupported(survey, node);
+        else if (onnx_is_default_domain(node->domain) && !survey->needs_known_opset)
+            survey->needs_known_opset = !onnx_is_as_in_first_opset(node->op_type);
         for (size_t j = 0; j < node->n_attribute; j++) {
             const Onnx__AttributeProto *attribute = node->attribute[j];
             // A graph passed to a function would be inlined where this survey has not followed it.
@@ -156,6 +159,8 @@ static void refuse_unsupported(struct survey *survey) {
                         tensor_quote(builder, onnx_node_label(builder->arena, entry->nodes.items[listed])));
         if (listed < entry->nodes.count)
             text_format(&text, listed ? " and %d more" : "%d nodes", entry->nodes.count - listed);
+        if (onnx_refusal_reason(entry->name) && text.length < NAME_BUDGET)
+            text_format(&text, " (it %s)", onnx_refusal_reason(entry->name));
     }
     tensor_fail(builder,
                 "it uses %d unsupported operator%s, in these nodes:%s\ndocs/operators.md lists the supported ones.",
@@ -185,5 +190,6 @@ void onnx_survey(struct onnx_importer *importer) {
     survey_nodes(&survey, model->graph->n_node, model->graph->node, 0);
     if (survey.unsupported.count)
         refuse_unsupported(&survey);
-    check_opset(builder, opset);
+    if (survey.needs_known_opset || opset < 1)
+        check_opset(builder, opset);
 }

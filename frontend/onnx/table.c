@@ -2,6 +2,7 @@
 #include "frontend/onnx.h"
 #include "frontend/onnx/importer.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static const struct {
@@ -12,8 +13,13 @@ static const struct {
     {"Shapes and constants", onnx_shape_operators},
     {"Indexing", onnx_indexing_operators},
     {"Reductions and norms", onnx_reduction_operators},
-    {"Products and attention", onnx_product_operators},
+    {"Products", onnx_product_operators},
+    {"Attention", onnx_attention_operators},
     {"Convolution, pooling and resampling", onnx_window_operators},
+    {"Sampling", onnx_sampling_operators},
+    {"Signals", onnx_signal_operators},
+    {"Losses", onnx_loss_operators},
+    {"Classical machine learning", onnx_feature_operators},
     {"Control flow", onnx_graph_operators},
 };
 
@@ -22,17 +28,81 @@ bool onnx_is_default_domain(const char *domain) {
 }
 
 const struct onnx_operator *onnx_find_operator(const Onnx__NodeProto *node) {
-    if (!node->op_type || !onnx_is_default_domain(node->domain))
+    char qualified[64];
+    const char *name = node->op_type;
+    if (!name || strchr(name, '.'))
         return NULL;
+    if (!onnx_is_default_domain(node->domain)) {
+        (void)snprintf(qualified, sizeof qualified, "%s.%s", node->domain, name);
+        name = qualified;
+    }
     for (size_t i = 0; i < COUNT_OF(families); i++)
         for (const struct onnx_operator *row = families[i].operators; row->name; row++)
-            if (*row->name == *node->op_type && !strcmp(row->name, node->op_type))
+            if (*row->name == *name && !strcmp(row->name, name))
                 return row;
     return NULL;
 }
 
+// Names with a space on each side.
+static const struct {
+    const char *names, *reason;
+} refusals[] = {
+    {" RegexFullMatch StringConcat StringNormalizer StringSplit ai.onnx.ml.CategoryMapper ",
+     "works on strings, and a compiled model holds only numbers"},
+    {" ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength "
+     "SequenceMap SplitToSequence ",
+     "works on sequences, and a compiled model holds only tensors; use Split and Concat"},
+    {" Optional OptionalGetElement OptionalHasElement ",
+     "works on optionals, and a compiled model's tensors always exist"},
+    {" ai.onnx.ml.CastMap ai.onnx.ml.DictVectorizer ai.onnx.ml.ZipMap ",
+     "works on maps, and a compiled model holds only tensors"},
+    {" Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike ",
+     "is random, and a compiled model always gives the same outputs; pass the noise as an input"},
+    {" ai.onnx.preview.training.Adagrad ai.onnx.preview.training.Adam ai.onnx.preview.training.Gradient "
+     "ai.onnx.preview.training.Momentum ",
+     "is for training, and Stair compiles for inference"},
+    {" ImageDecoder ", "decodes a file; do that first, and pass the pixels as an input"},
+};
+
+static bool is_among(const char *names, const char *name) {
+    size_t length = strlen(name);
+    for (const char *at = names; at[1]; at = strchr(at + 1, ' '))
+        if (strcspn(at + 1, " ") == length && !strncmp(at + 1, name, length))
+            return true;
+    return false;
+}
+
+const char *onnx_refusal_reason(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        if (is_among(refusals[i].names, name))
+            return refusals[i].reason;
+    return NULL;
+}
+
+bool onnx_is_as_in_first_opset(const char *name) {
+    return is_among(" And ArgMax ArgMin AveragePool Constant Conv ConvTranspose DepthToSpace Equal Flatten Gather "
+                    "GlobalAveragePool GlobalMaxPool Greater Hardmax Identity If LRN LSTM Less LogSoftmax Loop "
+                    "LpNormalization MatMul MaxPool MaxRoiPool Not Or Pow RNN ReduceL1 ReduceL2 ReduceLogSum "
+                    "ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Shape Size "
+                    "Slice Softmax Softplus Softsign SpaceToDepth Squeeze TopK Transpose Unsqueeze Upsample Xor ",
+                    name);
+}
+
+static void print_refusals(struct text *text) {
+    text_put(text, "\n### Refused by design\n\n| Operators | Each |\n|---|---|\n");
+    for (size_t i = 0; i < COUNT_OF(refusals); i++) {
+        text_put(text, "|");
+        for (const char *at = refusals[i].names; at[1]; at = strchr(at + 1, ' '))
+            text_format(text, "%s %.*s", at == refusals[i].names ? "" : ",", (int)strcspn(at + 1, " "), at + 1);
+        text_format(text, " | %s |\n", refusals[i].reason);
+    }
+}
+
 void onnx_print_operators(struct text *text) {
-    text_format(text, "Stair reads opsets %d to %d of the default domain, and ONNX IR versions up to %d.\n",
+    text_format(text,
+                "Stair reads opsets %d to %d of the default domain, and ONNX IR versions up to %d. It reads an older "
+                "opset too\n"
+                "if none of the model's operators changed before opset 7.\n",
                 ONNX_OLDEST_OPSET, ONNX_NEWEST_OPSET, ONNX_NEWEST_IR_VERSION);
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         text_format(text, "\n### %s\n\n", families[i].title);
@@ -51,4 +121,5 @@ void onnx_print_operators(struct text *text) {
             heading = row->limits ? "" : heading;
         }
     }
+    print_refusals(text);
 }

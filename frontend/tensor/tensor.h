@@ -103,6 +103,8 @@ const int64_t *tensor_to_integers(struct tensor *x, const char *what, int *count
 const double *tensor_to_reals(struct tensor *x, const char *what, int *count);
 int64_t tensor_to_integer(struct tensor *x, const char *what);
 double tensor_to_real(struct tensor *x, const char *what);
+// The dense elements of a tensor of any fixed size that depends on no input.
+const void *tensor_evaluate(struct tensor *x);
 
 // pointwise.c: operands broadcast, and must have one type.
 
@@ -158,6 +160,8 @@ struct tensor *tensor_unsqueeze(struct tensor *x, axis_set axes);
 struct tensor *tensor_squeeze(struct tensor *x, axis_set axes);
 // `size` elements from `start`, which are known to be in range.
 struct tensor *tensor_narrow(struct tensor *x, int axis, const struct index *start, const struct index *size);
+// x[..., position], which is known to be in range.
+struct tensor *tensor_component(struct tensor *x, int position);
 // Python's x[start:end:step].
 struct tensor *tensor_slice(struct tensor *x, int axis, const struct index *start, const struct index *end,
                             int64_t step);
@@ -218,6 +222,10 @@ struct window {
     } axes[WINDOW_MAX_RANK];
 };
 
+// How many windows fit along each spatial axis.
+const struct index_list *tensor_window_counts(struct tensor *x, const struct window *window);
+// Takes the window's sizes from the weights, whose first axis is divided among the groups. Returns `groups`.
+const struct index *tensor_fit_window(struct tensor *x, struct tensor *weights, struct window *window, int64_t groups);
 // These take the window's sizes from the weights. `bias` may be NULL.
 struct tensor *tensor_convolve(struct tensor *x, struct tensor *weights, struct tensor *bias, struct window window,
                                int64_t groups);
@@ -228,6 +236,33 @@ struct tensor *tensor_pool(enum ir_op combine, struct tensor *x, const struct wi
 struct tensor *tensor_average_pool(struct tensor *x, const struct window *window, bool count_padding);
 // For each window, what `positions` (i64, of the shape of `x`) holds at the first largest element.
 struct tensor *tensor_max_pool_positions(struct tensor *x, struct tensor *positions, const struct window *window);
+// Adds up windows, [batch, channels * taps, windows], where they lie in an image of the spatial shape `sizes`.
+struct tensor *tensor_overlap_add(struct tensor *windows, const struct index_list *sizes, const struct window *window);
+
+// fourier.c: a last axis of 1 or 2 holds the real part, and the imaginary part if there is one.
+
+// The signal is cropped or padded to `length`, which may be NULL. A one-sided spectrum is the first half of a real
+// signal's. The inverse divides by the length.
+struct tensor *tensor_fourier(struct tensor *x, int axis, const struct index *length, bool inverse, bool one_sided);
+// [batch, samples, parts] -> [batch, frames, bins, 2]. `window` may be NULL.
+struct tensor *tensor_short_time_fourier(struct tensor *x, struct tensor *window, const struct index *length,
+                                         int64_t step, bool one_sided);
+// The sum of coefficients[k] * cos(2 pi k n / period), where the period is `size`, or else one less.
+struct tensor *tensor_cosine_window(struct tensor_builder *builder, enum dtype dtype, const struct index *size,
+                                    bool periodic, const double coefficients[3]);
+
+// determinant.c
+
+// Of the matrices in the last two axes.
+struct tensor *tensor_determinant(struct tensor *x);
+
+// losses.c
+
+enum loss_reduction { LOSS_NONE, LOSS_MEAN, LOSS_SUM };
+// The negative log likelihood of `targets`, [batch, others...], under [batch, classes, others...]. The classes'
+// `weights` and the `ignored` target may be NULL.
+struct tensor *tensor_likelihood_loss(struct tensor *log_probabilities, struct tensor *targets, struct tensor *weights,
+                                      const int64_t *ignored, enum loss_reduction reduction);
 
 // resize.c
 

@@ -44,6 +44,14 @@ static void check_is_computable(struct tensor *x, const char *what) {
                     what);
 }
 
+const void *tensor_evaluate(struct tensor *x) {
+    struct tensor_builder *builder = x->builder;
+    char *bytes = ARENA_ARRAY(builder->arena, char, tensor_dense_bytes(builder, x->dtype, x->shape));
+    if (!ir_evaluate(builder->ir.context, x->node, NULL, NULL, bytes, builder->error))
+        longjmp(builder->on_failure, 1);
+    return bytes;
+}
+
 static const struct tensor_element *known_elements(struct tensor *x, const char *what, int *count) {
     struct tensor_builder *builder = x->builder;
     int64_t total = elements_count(x->shape);

@@ -200,6 +200,11 @@ struct tensor *tensor_narrow(struct tensor *x, int axis, const struct index *sta
     return stride_through(x, axis, start, size, 1);
 }
 
+struct tensor *tensor_component(struct tensor *x, int position) {
+    const struct index_list *shape = index_list_slice(x->shape, 0, x->rank - 1);
+    return tensor_view(x, shape, index_list_append(index_identity(shape), index_constant(shape->pool, position)));
+}
+
 // Counts a negative bound from the end, and clamps it to [low, high].
 static const struct index *slice_bound(struct tensor *x, int axis, const struct index *bound, int64_t low,
                                        const struct index *high) {

@@ -64,6 +64,10 @@ static struct placement place_windows(struct tensor *x, const struct window *win
     return place;
 }
 
+const struct index_list *tensor_window_counts(struct tensor *x, const struct window *window) {
+    return place_windows(x, window).counts;
+}
+
 // The spatial coordinates that a window view reads, when its axes from the third are the windows and then their taps.
 static const struct index_list *tap_coordinates(const struct index_list *axes, const struct window *window,
                                                 const struct placement *place) {
@@ -81,9 +85,7 @@ static const struct index_list *pair_then(const struct index *first, const struc
     return index_list_join(index_list_of(rest->pool, 2, (const struct index *[]){first, second}), rest);
 }
 
-// Returns the number of groups as an index. The weights' first axis is divided among them.
-static const struct index *read_weights(struct tensor *x, struct tensor *weights, struct window *window,
-                                        int64_t groups) {
+const struct index *tensor_fit_window(struct tensor *x, struct tensor *weights, struct window *window, int64_t groups) {
     struct tensor_builder *builder = x->builder;
     tensor_require_rank(x, 3, WINDOW_MAX_RANK + 2, "the image");
     tensor_require_rank(weights, x->rank, x->rank, "the tensor of weights");
@@ -117,7 +119,7 @@ static struct tensor *grouped_windows(struct tensor *x, const struct index_list 
 struct tensor *tensor_convolve(struct tensor *x, struct tensor *weights, struct tensor *bias, struct window window,
                                int64_t groups) {
     struct tensor_builder *builder = x->builder;
-    const struct index *group_count = read_weights(x, weights, &window, groups), *inputs = weights->sizes[1];
+    const struct index *group_count = tensor_fit_window(x, weights, &window, groups), *inputs = weights->sizes[1];
     tensor_require_equal(builder, x->sizes[1], index_mul(inputs, group_count), "the channels of the image and weights");
     struct placement place = place_windows(x, &window);
 
@@ -174,7 +176,7 @@ static struct tensor *phase_filters(struct tensor *weights, const struct window 
 struct tensor *tensor_convolve_transposed(struct tensor *x, struct tensor *weights, struct tensor *bias,
                                           struct window window, int64_t groups) {
     struct tensor_builder *builder = x->builder;
-    const struct index *group_count = read_weights(x, weights, &window, groups);
+    const struct index *group_count = tensor_fit_window(x, weights, &window, groups);
     tensor_require_equal(builder, x->sizes[1], weights->sizes[0], "the channels of the image and weights");
     check_window(x, &window);
     int rank = x->rank - 2;
@@ -256,4 +258,38 @@ struct tensor *tensor_average_pool(struct tensor *x, const struct window *window
         divisor = divisor ? tensor_mul(divisor, counts) : counts;
     }
     return tensor_cast(tensor_div(sum, divisor), x->dtype);
+}
+
+// Each pixel sums the windows that cover it. Without dilation, the j-th of those starts j strides before the last.
+struct tensor *tensor_overlap_add(struct tensor *windows, const struct index_list *sizes, const struct window *window) {
+    struct tensor_builder *builder = windows->builder;
+    tensor_require_rank(windows, 3, 3, "the tensor of windows");
+    const struct index_list *shape = pair_then(windows->sizes[0], index_constant(builder->pool, 1), sizes);
+    struct placement place = place_windows(tensor_splat(builder, windows->dtype, shape, (union scalar){0}), window);
+    tensor_coordinates(builder, place.taps);
+    shape = index_list_replace(shape, 1, index_div(windows->sizes[1], index_list_product(place.taps)));
+    windows = tensor_regroup(windows, 2, 1, place.counts);
+    windows = tensor_regroup(windows, 1, 1, index_list_join(index_list_slice(shape, 1, 1), place.taps));
+    for (int i = 0; i < place.rank; i++) {
+        const struct window_axis *axis = &window->axes[i];
+        shape =
+            index_list_append(shape, index_ceil_div_by(place.taps->items[i], axis->dilation > 1 ? 1 : axis->stride));
+    }
+    const struct index_list *axes = tensor_coordinates(builder, shape), *at = index_list_slice(axes, 0, 2);
+    const struct index_list *guards = index_list_empty(builder->pool), *which = guards;
+    for (int i = 0; i < place.rank; i++) {
+        const struct window_axis *axis = &window->axes[i];
+        const struct index *pixel = index_add_by(axes->items[2 + i], axis->before),
+                           *tap = axes->items[2 + place.rank + i];
+        if (axis->dilation == 1)
+            tap = index_add(index_mod_by(pixel, axis->stride), index_mul_by(tap, axis->stride));
+        const struct index *start = index_sub(pixel, index_mul_by(tap, axis->dilation));
+        if (axis->dilation > 1)
+            guards = index_guard(guards, index_mul_by(index_mod_by(start, axis->stride), -1));
+        at = index_list_append(at, tap);
+        which = index_list_append(which, index_div_by(start, axis->stride));
+    }
+    windows = tensor_padded_view(windows, shape, index_list_join(at, which), guards, (union scalar){0});
+    axis_set taps = tensor_axes_from(windows, 2 + place.rank);
+    return tensor_squeeze(tensor_reduce(windows->dtype == DTYPE_BOOL ? OP_MAX : OP_ADD, windows, taps), taps);
 }

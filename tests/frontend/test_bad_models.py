@@ -54,17 +54,17 @@ def test_every_truncation():
 
 
 def test_all_unsupported_operators_are_listed_at_once():
-    nodes = [op("NonZero", ["x"], f"n{i}", name=f"find{i}") for i in range(7)]
+    nodes = [op("Bernoulli", ["x"], f"n{i}", name=f"find{i}") for i in range(7)]
     nodes += [op("Fancy", ["x"], "y", domain="com.example"), op("Inner", ["x"], "z", domain="local")]
     model = assemble(nodes, {"x": ["open"]})
     model.functions.append(
-        onnx.helper.make_function("local", "Inner", ["a"], ["b"], [op("Det", ["a"], "b", name="d")], [])
+        onnx.helper.make_function("local", "Inner", ["a"], ["b"], [op("StringSplit", ["a"], "b", name="d")], [])
     )
     message = refusal(model)
     assert "3 unsupported operators" in message
-    assert 'NonZero: "find0", "find1", "find2", "find3", "find4" and 2 more' in message
+    assert 'Bernoulli: "find0", "find1", "find2", "find3", "find4" and 2 more' in message
     assert 'com.example.Fancy: "Fancy:y"' in message
-    assert 'Det: "d"' in message
+    assert 'StringSplit: "d" (it works on strings' in message
 
 
 @pytest.mark.parametrize(

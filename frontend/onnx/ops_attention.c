@@ -1,0 +1,162 @@
+// Attention and rotary embeddings, composed from products in the form that lowering fuses.
+#include "frontend/onnx/importer.h"
+
+#include <math.h>
+
+// [batch, heads, sequence, size], from that or from [batch, sequence, heads * size].
+static struct tensor *by_heads(struct onnx_node *node, struct tensor *x, const char *attribute) {
+    tensor_require_rank(x, 3, 4, "each input");
+    if (x->rank == 4)
+        return x;
+    const struct index *heads = index_constant(node->builder->pool, onnx_required_integer(node, attribute));
+    return tensor_move_axis(tensor_split_axis(x, 2, heads), 2, 1);
+}
+
+static struct tensor *with_heads_as(const struct tensor *original, struct tensor *x) {
+    return original->rank == 4 ? x : tensor_merge_axes(tensor_move_axis(x, 1, 2), 2, 2);
+}
+
+static struct tensor *with_past(struct tensor *past, struct tensor *x) {
+    if (past)
+        tensor_require_rank(past, 4, 4, "the cache");
+    return past ? tensor_concat(2, (struct tensor *[]){past, x}, 2) : x;
+}
+
+// [batch, heads, rows, k] x [batch, fewer heads, k, columns], where a group of heads shares each right factor.
+static struct tensor *grouped_product(struct tensor *a, struct tensor *b) {
+    if (a->sizes[1] == b->sizes[1])
+        return tensor_matmul(a, b);
+    return tensor_merge_axes(tensor_matmul(tensor_split_axis(a, 1, b->sizes[1]), tensor_unsqueeze(b, 1U << 2)), 1, 2);
+}
+
+// Scaling first keeps 16-bit scores from overflowing.
+static struct tensor *scores_of(struct onnx_node *node, struct tensor *queries, struct tensor *keys) {
+    tensor_require_float(queries);
+    double scale = onnx_real(node, "scale", 0);
+    scale = scale != 0 ? scale : 1 / sqrt((double)onnx_fixed(node, queries->sizes[3], "head_size"));
+    if (scale != 1)
+        queries = tensor_cast(tensor_with(OP_MUL, tensor_widen(queries), scale), queries->dtype);
+    return tensor_widen(grouped_product(queries, tensor_move_axis(keys, 2, 3)));
+}
+
+static struct tensor *keep_scores(struct tensor *scores, struct tensor *kept) {
+    return tensor_where(tensor_broadcast(kept, scores->shape), scores, tensor_number(scores, -INFINITY));
+}
+
+static struct tensor *mask_scores(struct onnx_node *node, struct tensor *scores) {
+    struct tensor_builder *builder = node->builder;
+    struct tensor *mask = node->inputs[3], *past = node->inputs[4], *lengths = node->inputs[6];
+    if (mask) {
+        tensor_require_rank(mask, 1, 4, "the mask");
+        mask = mask->dtype == DTYPE_BOOL ? mask : tensor_cast(mask, scores->dtype);
+        // Since opset 24 a mask may be short, and hides the keys beyond it.
+        const struct index_list *shape = index_list_replace(mask->shape, mask->rank - 1, scores->sizes[3]);
+        if (node->opset >= 24)
+            mask =
+                tensor_padded_view(mask, shape, tensor_coordinates(builder, shape), NULL,
+                                   mask->dtype == DTYPE_BOOL ? (union scalar){0} : (union scalar){.real = -INFINITY});
+        scores = mask->dtype == DTYPE_BOOL ? keep_scores(scores, mask)
+                                           : tensor_add(scores, tensor_broadcast(mask, scores->shape));
+    }
+    if (onnx_integer(node, "is_causal", 0)) {
+        const struct index_list *at = index_identity(scores->shape);
+        const struct index *lead = index_sub(at->items[2], at->items[3]);
+        scores =
+            keep_scores(scores, tensor_holds(builder, scores->shape, past ? index_add(lead, past->sizes[2]) : lead));
+    }
+    if (lengths)
+        scores = keep_scores(scores, tensor_binary(OP_LT, tensor_iota(builder, DTYPE_I64, scores->shape, 3),
+                                                   tensor_broadcast_at(lengths, scores->shape, 0)));
+    return scores;
+}
+
+static struct tensor *import_attention(struct onnx_node *node) {
+    struct tensor *queries = by_heads(node, node->inputs[0], "q_num_heads");
+    struct tensor *keys = node->outputs[1] =
+        with_past(node->inputs[4], by_heads(node, node->inputs[1], "kv_num_heads"));
+    struct tensor *values = node->outputs[2] =
+        with_past(node->inputs[5], by_heads(node, node->inputs[2], "kv_num_heads"));
+    double cap = onnx_real(node, "softcap", 0);
+    struct tensor *stages[4];
+    stages[0] = scores_of(node, queries, keys);
+    stages[1] =
+        cap > 0 ? tensor_with(OP_MUL, tensor_unary(OP_TANH, tensor_with(OP_DIV, stages[0], cap)), cap) : stages[0];
+    stages[2] = mask_scores(node, stages[1]);
+    stages[3] = tensor_softmax(stages[2], 1U << 3, false);
+    int64_t mode = onnx_integer(node, "qk_matmul_output_mode", 0);
+    if (mode < 0 || mode > 3)
+        tensor_fail(node->builder, "the attribute qk_matmul_output_mode must be 0, 1, 2 or 3");
+    node->outputs[3] = tensor_cast(stages[mode], queries->dtype);
+    struct tensor *result = grouped_product(tensor_cast(stages[3], values->dtype), values);
+    return with_heads_as(node->inputs[0], tensor_cast(result, queries->dtype));
+}
+
+// Applies the graph in the attribute `name`, if there is one. Its input has the type that `softmax_precision` names.
+static struct tensor *modified(struct onnx_node *node, const char *name, struct tensor *x) {
+    const Onnx__AttributeProto *modifier = ONNX_ATTRIBUTE(node, name, GRAPH);
+    if (!modifier)
+        return x;
+    const Onnx__GraphProto *graph = modifier->g;
+    if (graph->n_input != 1 || graph->n_output != 1 || !graph->input[0]->name)
+        tensor_fail(node->builder, "its %s must have one input and one output", name);
+    struct onnx_scope scope = *node->scope;
+    scope.parent = node->scope;
+    scope.values = (struct map){node->builder->arena};
+    enum dtype dtype = onnx_dtype(node->builder, onnx_integer(node, "softmax_precision", x->dtype), "its softmax");
+    onnx_define(&scope, graph->input[0]->name, tensor_cast(x, dtype));
+    return tensor_broadcast(tensor_cast(onnx_import_graph(&scope, graph)[0], x->dtype), x->shape);
+}
+
+static struct tensor *import_flex_attention(struct onnx_node *node) {
+    struct tensor *values = node->inputs[2];
+    for (int i = 0; i < 3; i++)
+        tensor_require_rank(node->inputs[i], 4, 4, "each input");
+    struct tensor *scores = modified(node, "score_mod", scores_of(node, node->inputs[0], node->inputs[1]));
+    struct tensor *weights = modified(node, "prob_mod", tensor_softmax(scores, 1U << 3, false));
+    return grouped_product(tensor_cast(weights, values->dtype), values);
+}
+
+// Each element is x * cos + partner * sin, with the partner negated for the first of a pair.
+static struct tensor *import_rotary_embedding(struct onnx_node *node) {
+    struct tensor_builder *builder = node->builder;
+    struct tensor *x = by_heads(node, node->inputs[0], "num_heads"), *tables[2];
+    tensor_require_float(x);
+    int64_t size = onnx_fixed(node, x->sizes[3], "head_size"), width = onnx_integer(node, "rotary_embedding_dim", 0);
+    width = width ? width : size;
+    if (width <= 0 || width > size || width % 2)
+        tensor_fail(builder, "the rotated size must be even, and at most the head's size");
+    const struct index *zero = index_constant(builder->pool, 0), *rotated = index_constant(builder->pool, width);
+    struct tensor *turned = tensor_widen(tensor_narrow(x, 3, zero, rotated));
+    const struct index_list *at = index_identity(turned->shape);
+    int64_t gap = onnx_integer(node, "interleaved", 0) ? 1 : width / 2;
+    const struct index *second = index_mod_by(index_div_by(at->items[3], gap), 2);
+    const struct index *pair = gap == 1 ? index_div_by(at->items[3], 2) : index_mod_by(at->items[3], gap);
+    for (int i = 0; i < 2; i++) {
+        struct tensor *table = node->inputs[1 + i];
+        tensor_require_rank(table, node->inputs[3] ? 2 : 3, node->inputs[3] ? 2 : 3, "each table");
+        table = node->inputs[3] ? tensor_take(table, node->inputs[3], 0) : table;
+        const struct index *sizes[] = {x->sizes[0], x->sizes[2], index_div_by(rotated, 2)};
+        table = tensor_slice(table, table->rank - 1, zero, sizes[2], 1);
+        table = tensor_broadcast(tensor_widen(table), index_list_of(builder->pool, 3, sizes));
+        tables[i] =
+            tensor_view(table, turned->shape,
+                        index_list_of(builder->pool, 3, (const struct index *[]){at->items[0], at->items[2], pair}));
+    }
+    const struct index *other =
+        index_add(index_mul_by(pair, gap == 1 ? 2 : 1), index_add_by(index_mul_by(second, -gap), gap));
+    struct tensor *partner = tensor_view(turned, turned->shape, index_list_replace(at, 3, other));
+    partner = tensor_where(tensor_holds(builder, turned->shape, index_add_by(second, -1)), partner,
+                           tensor_unary(OP_NEG, partner));
+    struct tensor *parts[] = {
+        tensor_cast(tensor_add(tensor_mul(turned, tables[0]), tensor_mul(partner, tables[1])), x->dtype),
+        tensor_narrow(x, 3, rotated, index_sub(x->sizes[3], rotated))};
+    return with_heads_as(node->inputs[0], tensor_concat(2, parts, 3));
+}
+
+const struct onnx_operator onnx_attention_operators[] = {
+    {"Attention", 3, 7, import_attention, 0,
+     "The softmax is in f32 (f64 for f64 inputs), whatever `softmax_precision` says."},
+    {"RotaryEmbedding", 3, 4, import_rotary_embedding},
+    {"ai.onnx.preview.FlexAttention", 3, 3, import_flex_attention, 0, "Fused only without a `prob_mod`."},
+    {0},
+};

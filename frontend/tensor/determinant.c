@@ -1,0 +1,70 @@
+// Determinants: by cofactors for the small matrices of geometry, and by elimination with partial pivoting for others.
+#include "frontend/tensor/tensor.h"
+
+enum { LARGEST_BY_COFACTORS = 3, LARGEST_MATRIX = 1024 };
+
+static struct tensor *entry(struct tensor *x, int row, int column) {
+    return tensor_component(tensor_component(x, column), row);
+}
+
+// The determinant of the rows from `row` and the set `columns`.
+static struct tensor *by_cofactors(struct tensor *x, int row, unsigned columns) {
+    struct tensor *sum = NULL;
+    for (int column = 0, seen = 0; columns >> column; column++) {
+        unsigned others = columns & ~(1U << column);
+        if (others == columns)
+            continue;
+        struct tensor *term = entry(x, row, column);
+        term = others ? tensor_mul(term, by_cofactors(x, row + 1, others)) : term;
+        sum = sum ? tensor_binary(seen % 2 ? OP_SUB : OP_ADD, sum, term) : term;
+        seen++;
+    }
+    return sum;
+}
+
+// result[..., i, j] = x[..., i + rows, j + columns], or zero.
+static struct tensor *shifted(struct tensor *x, int rows, int columns) {
+    const struct index_list *at = index_identity(x->shape);
+    at = index_list_replace(at, x->rank - 2, index_add_by(at->items[x->rank - 2], rows));
+    at = index_list_replace(at, x->rank - 1, index_add_by(at->items[x->rank - 1], columns));
+    return tensor_padded_view(x, x->shape, at, NULL, (union scalar){0});
+}
+
+static struct tensor *first(struct tensor *x, int axis) {
+    return tensor_narrow(x, axis, index_constant(x->builder->pool, 0), index_constant(x->builder->pool, 1));
+}
+
+// Eliminates the first column, and multiplies `product` by its signed pivot. What remains moves to the top left and is
+// padded with zeros, so that every step is the same kernels.
+static struct tensor *eliminate(struct tensor *x, struct tensor **product) {
+    int rows = x->rank - 2, columns = x->rank - 1;
+    struct tensor *chosen = tensor_arg_extreme(OP_MAX, tensor_unary(OP_ABS, first(x, columns)), rows, false);
+    struct tensor *pivot_row = tensor_take_along(x, tensor_broadcast(chosen, first(x, rows)->shape), rows);
+    struct tensor *pivot = first(pivot_row, columns);
+    *product = tensor_mul(*product, tensor_where(tensor_with(OP_EQ, chosen, 0), pivot, tensor_unary(OP_NEG, pivot)));
+    struct tensor *is_chosen = tensor_binary(OP_EQ, tensor_iota(x->builder, DTYPE_I64, x->shape, rows), chosen);
+    struct tensor *swapped = tensor_where(is_chosen, first(x, rows), x);
+    struct tensor *factor =
+        tensor_div(first(swapped, columns), tensor_where(tensor_with(OP_EQ, pivot, 0), tensor_number(pivot, 1), pivot));
+    return shifted(tensor_sub(swapped, tensor_mul(factor, pivot_row)), 1, 1);
+}
+
+struct tensor *tensor_determinant(struct tensor *x) {
+    struct tensor_builder *builder = x->builder;
+    tensor_require_float(x);
+    tensor_require_rank(x, 2, INDEX_MAX_RANK, "the matrix");
+    const struct index *size =
+        tensor_require_equal(builder, x->sizes[x->rank - 2], x->sizes[x->rank - 1], "the matrix's height and width");
+    if (!index_is_constant(size) || size->constant > LARGEST_MATRIX)
+        tensor_fail(builder, "a matrix whose size is a range, or is above %d, is not supported", LARGEST_MATRIX);
+    struct tensor *rest = tensor_widen(x);
+    if (size->constant && size->constant <= LARGEST_BY_COFACTORS)
+        return tensor_cast(by_cofactors(rest, 0, (1U << size->constant) - 1), x->dtype);
+    axis_set matrix = tensor_axes_from(x, x->rank - 2);
+    struct tensor *product = tensor_unsqueeze(
+        tensor_splat(builder, rest->dtype, index_list_slice(x->shape, 0, x->rank - 2), (union scalar){.real = 1}),
+        matrix);
+    for (int64_t step = 0; step < size->constant; step++)
+        rest = eliminate(rest, &product);
+    return tensor_cast(tensor_squeeze(product, matrix), x->dtype);
+}
