@@ -54,11 +54,16 @@ enum exit_status command_tune(const struct invocation *invocation);
 enum exit_status command_opt(const struct invocation *invocation);
 enum exit_status command_run(const struct invocation *invocation);
 enum exit_status command_test(const struct invocation *invocation);
+enum exit_status command_compare(const struct invocation *invocation);
 enum exit_status command_inspect(const struct invocation *invocation);
 enum exit_status command_bench(const struct invocation *invocation);
 
 // Makes a compiler with the invocation's compile options. The caller destroys it, after a failure too.
 enum exit_status command_create_compiler(const struct invocation *invocation, stair_compiler **compiler);
+// The first operand, with - as standard input.
+const char *command_model_path(const struct invocation *invocation);
+// Gives the compiler the operands after the first, which are [NAME=]FILE, as examples.
+enum exit_status command_add_examples(const struct invocation *invocation, stair_compiler *compiler);
 // Reads a flag that is a whole number from 1 to `most`. An absent one is 0.
 enum exit_status command_read_count(const struct invocation *invocation, enum flag flag, int most, int *count);
 // Opens --device, and says which one `auto` took.

@@ -1,116 +1,128 @@
-// Compares an output with its expected value.
-#include "cli/compare.h"
-
+// `stair compare`: prints where a model's kernels part from the reference.
+#include "cli/command.h"
+#include "cli/json.h"
+#include "cli/table.h"
 #include "support/text.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-static struct tolerance default_tolerance(enum dtype dtype) {
-    // Neighbouring values of a narrow float differ by more than any sensible tolerance.
-    if (dtype_is_narrow(dtype))
-        return (struct tolerance){0, 0};
-    switch (dtype) {
-    case DTYPE_F64: return (struct tolerance){1e-7, 1e-9};
-    case DTYPE_F16: return (struct tolerance){1e-2, 1e-2};
-    case DTYPE_BF16: return (struct tolerance){4e-2, 4e-2};
-    default: return (struct tolerance){1e-3, 1e-5};
-    }
+// A null error is infinite.
+static double error_at(json_object *object, const char *key) {
+    return member_at(object, key) ? json_object_get_double(member_at(object, key)) : INFINITY;
 }
 
-struct difference {
-    size_t mismatches, worst;
-    // The worst element's error as a multiple of what it is allowed.
-    double worst_excess;
-    // These are wider than a double so that squares of large doubles stay finite.
-    long double error_squares, expected_squares;
-};
-
-static void add_element(struct difference *difference, size_t index, double excess, bool is_mismatch) {
-    difference->mismatches += is_mismatch;
-    if (excess > difference->worst_excess || (is_mismatch && difference->mismatches == 1)) {
-        difference->worst = index;
-        difference->worst_excess = excess;
-    }
+static const char *error_text(struct arena *arena, double error) {
+    return isfinite(error) ? arena_format(arena, "%.2g", error) : "not finite";
 }
 
-static struct difference measure(const struct host_tensor *actual, const struct host_tensor *expected,
-                                 struct tolerance tolerance, bool checks_elements) {
-    struct difference difference = {0};
-    for (size_t i = 0; i < actual->count; i++) {
-        union scalar got = host_tensor_element(actual, i), wanted = host_tensor_element(expected, i);
-        double value = scalar_to_double(got, actual->dtype), reference = scalar_to_double(wanted, actual->dtype);
-        double distance = fabs(value - reference);
-        if (!dtype_is_float(actual->dtype)) {
-            add_element(&difference, i, distance, got.integer != wanted.integer);
-        } else if (!isfinite(value) || !isfinite(reference)) {
-            if (value != reference && !(isnan(value) && isnan(reference)))
-                add_element(&difference, i, INFINITY, true);
-        } else {
-            double allowed = checks_elements ? tolerance.absolute + tolerance.relative * fabs(reference) : 1;
-            add_element(&difference, i, distance > 0 ? distance / allowed : 0, checks_elements && distance > allowed);
-            difference.error_squares += (long double)distance * distance;
-            difference.expected_squares += (long double)reference * reference;
-        }
-    }
-    return difference;
+static const char *name_of(struct arena *arena, json_object *value) {
+    const char *node = string_at(value, "node"), *module = string_at(value, "module");
+    return *module ? arena_format(arena, "%s in %s", node, module) : *node ? node : "an unnamed node";
 }
 
-static void put_value(struct text *text, const struct host_tensor *tensor, size_t index) {
-    union scalar value = host_tensor_element(tensor, index);
-    if (dtype_is_float(tensor->dtype))
-        text_format(text, "%.*g", tensor->dtype == DTYPE_F64 ? 17 : 9, value.real);
-    else if (tensor->dtype == DTYPE_U64)
-        text_format(text, "%" PRIu64, (uint64_t)value.integer);
+// Only the values at which the error has doubled since the last row.
+static void print_course(struct arena *arena, json_object *report) {
+    static const char *const headings[] = {"node", "stored as", "largest", "error"};
+    struct table table = table_start(arena, headings, COUNT_OF(headings));
+    json_object *value = NULL;
+    double shown = 0;
+    for (size_t i = 0; (value = item_at(report, "values", i)); i++) {
+        double error = error_at(value, "error");
+        if (error <= 2 * shown)
+            continue;
+        shown = error;
+        const char *cells[] = {name_of(arena, value), string_at(value, "dtype"),
+                               arena_format(arena, "%.3g", error_at(value, "largest")), error_text(arena, error)};
+        table_add_row(&table, ARENA_COPY(arena, const char *, cells, COUNT_OF(cells)));
+    }
+    report_result("Compared %zu values on %s.%s", json_object_array_length(member_at(report, "values")),
+                  string_at(report, "arch"), shown > 0 ? " The relative L2 error doubles at these:" : "");
+    table_print(&table);
+}
+
+static void print_finding(struct arena *arena, json_object *finding) {
+    const char *name = name_of(arena, finding), *kind = string_at(finding, "kind");
+    const char *product = string_at(finding, "narrowed_for"), *dtype = string_at(finding, "dtype");
+    const char *where = *product ? arena_format(arena, ", narrowed to %s for %s", dtype, product) : "";
+    if (!strcmp(kind, "growth"))
+        report_result("growth: %s%s: the error rises from %s to %s", name, where,
+                      error_text(arena, error_at(finding, "error_before")),
+                      error_text(arena, error_at(finding, "error")));
     else
-        text_format(text, "%" PRId64, value.integer);
+        report_result("%s: %s%s: it reaches %.3g, and %" PRId64 " elements are lost%s", kind, name, where,
+                      error_at(finding, "largest"), number_at(finding, "lost"),
+                      *product ? "" : arena_format(arena, " in %s", dtype));
 }
 
-static const char *describe_element(struct arena *arena, const struct host_tensor *actual,
-                                    const struct host_tensor *expected, size_t index) {
-    struct text text = {.arena = arena};
-    text_put(&text, "the worst element is [");
-    size_t position[HOST_TENSOR_MAX_RANK] = {0}, rest = index;
-    for (int axis = actual->rank - 1; axis >= 0; axis--) {
-        position[axis] = rest % (size_t)actual->shape[axis];
-        rest /= (size_t)actual->shape[axis];
+static void print_suggestion(struct arena *arena, json_object *suggestion) {
+    struct text flags = {arena};
+    json_object *pattern = NULL;
+    for (size_t i = 0; (pattern = item_at(suggestion, "keep_f32", i)); i++) {
+        text_put(&flags, " --keep-f32 '");
+        for (const char *at = json_object_get_string(pattern); *at; at++)
+            text_append(&flags, *at == '\'' ? "'\\''" : at, *at == '\'' ? 4 : 1);
+        text_put(&flags, "'");
     }
-    for (int axis = 0; axis < actual->rank; axis++)
-        text_format(&text, "%s%zu", axis ? ", " : "", position[axis]);
-    text_put(&text, "]: got ");
-    put_value(&text, actual, index);
-    text_put(&text, ", expected ");
-    put_value(&text, expected, index);
-    return text_string(&text);
+    report_result("The error is %s with%s", error_text(arena, error_at(suggestion, "error")), text_string(&flags));
 }
 
-bool compare_tensors(struct arena *arena, const struct host_tensor *actual, const struct host_tensor *expected,
-                     struct tolerance tolerance, double *worst_l2, struct error *error) {
-    if (actual->dtype != expected->dtype || actual->rank != expected->rank ||
-        memcmp(actual->shape, expected->shape, (size_t)actual->rank * sizeof(int64_t)) != 0)
-        return error_set(error, "got %s, expected %s", host_tensor_type_text(arena, actual),
-                         host_tensor_type_text(arena, expected));
-    bool checks_elements = tolerance.relative_l2 < 0 || tolerance.relative >= 0 || tolerance.absolute >= 0;
-    if (tolerance.relative < 0)
-        tolerance.relative = default_tolerance(actual->dtype).relative;
-    if (tolerance.absolute < 0)
-        tolerance.absolute = default_tolerance(actual->dtype).absolute;
+static void print_report(struct arena *arena, json_object *report) {
+    json_object *item = NULL;
+    print_course(arena, report);
+    report_result("%s", "");
+    for (size_t i = 0; (item = item_at(report, "findings", i)); i++)
+        print_finding(arena, item);
+    for (size_t i = 0; (item = item_at(report, "outputs", i)); i++)
+        report_result("output '%s': the error is %s, %s %g", string_at(item, "name"),
+                      error_text(arena, error_at(item, "error")),
+                      error_at(item, "error") <= error_at(report, "tolerance") ? "within" : "beyond",
+                      error_at(report, "tolerance"));
+    if (member_at(report, "suggestion"))
+        print_suggestion(arena, member_at(report, "suggestion"));
+    else if (!number_at(report, "passed"))
+        report_result("No --keep-f32 pattern was found that halves the error.");
+}
 
-    struct difference difference = measure(actual, expected, tolerance, checks_elements);
-    double l2 =
-        difference.error_squares > 0 ? (double)sqrtl(difference.error_squares / difference.expected_squares) : 0;
-    *worst_l2 = fmax(*worst_l2, l2);
-    if (difference.mismatches > 0) {
-        const char *bounds = "";
-        if (dtype_is_float(actual->dtype) && checks_elements)
-            bounds = arena_format(arena, " (rtol %g, atol %g; relative L2 error %.3g)", tolerance.relative,
-                                  tolerance.absolute, l2);
-        return error_set(error, "%zu of %zu elements differ%s; %s", difference.mismatches, actual->count, bounds,
-                         describe_element(arena, actual, expected, difference.worst));
+static enum exit_status show(const struct invocation *invocation, const char *text) {
+    json_object *report = json_tokener_parse(text);
+    if (!report)
+        return report_error("out of memory");
+    report_progress(NULL, 0, 0);
+    if (invocation->last[FLAG_JSON])
+        print_json(report);
+    else
+        print_report(invocation->arena, report);
+    bool has_passed = number_at(report, "passed");
+    json_object_put(report);
+    return has_passed ? EXIT_DONE : EXIT_FAILED;
+}
+
+enum exit_status command_compare(const struct invocation *invocation) {
+    const char *given = invocation->last[FLAG_REL_L2];
+    char *end = NULL, *text = NULL;
+    double tolerance = given ? strtod(given, &end) : 0;
+    if (given && (*end || !(tolerance > 0) || isinf(tolerance)))
+        return report_usage("--rel-l2 takes a number above 0, not '%s'", given);
+    stair_compiler *compiler = NULL;
+    stair_device *device = NULL;
+    enum exit_status status = command_create_compiler(invocation, &compiler);
+    if (status == EXIT_DONE)
+        status = command_add_examples(invocation, compiler);
+    // Opening the device says which one `auto` took.
+    if (status == EXIT_DONE)
+        status = command_create_device(invocation, &device);
+    stair_device_destroy(device);
+    if (status == EXIT_DONE) {
+        stair_status outcome = stair_compiler_compare(compiler, command_model_path(invocation),
+                                                      invocation->last[FLAG_DEVICE], tolerance, &text);
+        status = report_status(outcome, stair_compiler_error(compiler));
     }
-    if (tolerance.relative_l2 >= 0 && l2 > tolerance.relative_l2)
-        return error_set(error, "the relative L2 error %.3g is above %g; %s", l2, tolerance.relative_l2,
-                         describe_element(arena, actual, expected, difference.worst));
-    return true;
+    if (status == EXIT_DONE)
+        status = show(invocation, text);
+    stair_string_destroy(text);
+    stair_compiler_destroy(compiler);
+    return status;
 }

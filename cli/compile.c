@@ -147,12 +147,12 @@ static bool is_same_file(const char *first, const char *second) {
            one.st_ino == other.st_ino;
 }
 
-static const char *input_path(const struct invocation *invocation) {
+const char *command_model_path(const struct invocation *invocation) {
     return strcmp(invocation->operands.items[0], "-") == 0 ? "/dev/stdin" : invocation->operands.items[0];
 }
 
 enum exit_status command_compile(const struct invocation *invocation) {
-    const char *model = input_path(invocation), *output = invocation->last[FLAG_OUTPUT];
+    const char *model = command_model_path(invocation), *output = invocation->last[FLAG_OUTPUT];
     if (!output)
         output = default_output(invocation->arena, model, invocation->last[FLAG_EMIT]);
     if (is_same_file(model, output))
@@ -182,9 +182,16 @@ static enum exit_status add_example(struct arena *arena, stair_compiler *compile
                                                       tensor.shape, tensor.data));
 }
 
+enum exit_status command_add_examples(const struct invocation *invocation, stair_compiler *compiler) {
+    enum exit_status status = EXIT_DONE;
+    for (int i = 1; i < invocation->operands.count && status == EXIT_DONE; i++)
+        status = add_example(invocation->arena, compiler, invocation->operands.items[i]);
+    return status;
+}
+
 enum exit_status command_tune(const struct invocation *invocation) {
     enum { MOST_CANDIDATES = 64 };
-    const char *model = input_path(invocation), *output = invocation->last[FLAG_OUTPUT];
+    const char *model = command_model_path(invocation), *output = invocation->last[FLAG_OUTPUT];
     if (!output)
         output = arena_format(invocation->arena, "%s.tuning.json", stem_of(invocation->arena, model));
     if (is_same_file(model, output))
@@ -194,8 +201,8 @@ enum exit_status command_tune(const struct invocation *invocation) {
     enum exit_status status = command_read_count(invocation, FLAG_CANDIDATES, MOST_CANDIDATES, &candidates);
     if (status == EXIT_DONE)
         status = command_create_compiler(invocation, &compiler);
-    for (int i = 1; i < invocation->operands.count && status == EXIT_DONE; i++)
-        status = add_example(invocation->arena, compiler, invocation->operands.items[i]);
+    if (status == EXIT_DONE)
+        status = command_add_examples(invocation, compiler);
     if (status == EXIT_DONE)
         status =
             check(compiler, stair_compiler_tune(compiler, model, invocation->last[FLAG_DEVICE], candidates,
@@ -209,7 +216,7 @@ enum exit_status command_opt(const struct invocation *invocation) {
     stair_compiler *compiler = NULL;
     enum exit_status status = command_create_compiler(invocation, &compiler);
     if (status == EXIT_DONE)
-        status = check(compiler, stair_compiler_run_passes(compiler, input_path(invocation),
+        status = check(compiler, stair_compiler_run_passes(compiler, command_model_path(invocation),
                                                            invocation->last[FLAG_PASSES], output));
     stair_compiler_destroy(compiler);
     return status;

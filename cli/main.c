@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { COMPILE = 1, RUN = 2, TEST = 4, INSPECT = 8, OPT = 16, BENCH = 32, TUNE = 64 };
+enum { COMPILE = 1, RUN = 2, TEST = 4, INSPECT = 8, OPT = 16, BENCH = 32, TUNE = 64, COMPARE = 128 };
+enum { COMPILING = COMPILE | TEST | TUNE | COMPARE };
 
 static const struct command {
     const char *name;
@@ -19,6 +20,8 @@ static const struct command {
     {"compile", COMPILE, command_compile, 1, "MODEL", "Compile an ONNX model or IR text into an artifact"},
     {"run", RUN, command_run, INT_MAX, "ARTIFACT [[NAME=]FILE]...", "Run an artifact on .npy or .pb tensors"},
     {"test", TEST, command_test, INT_MAX, "DIR...", "Compile and check folders in the ONNX model-zoo layout"},
+    {"compare", COMPARE, command_compare, INT_MAX, "MODEL [[NAME=]FILE]...",
+     "Find the nodes at which the kernels lose accuracy"},
     {"inspect", INSPECT, command_inspect, 1, "ARTIFACT", "Show an artifact's inputs, outputs and kernels"},
     {"bench", BENCH, command_bench, INT_MAX, "ARTIFACT [[NAME=]FILE]...", "Time an artifact and each of its kernels"},
     {"tune", TUNE, command_tune, INT_MAX, "MODEL [[NAME=]FILE]...",
@@ -32,34 +35,31 @@ static const struct flag_row {
     const char *help;
 } flags[FLAG_COUNT] = {
     [FLAG_OUTPUT] = {"-o", "PATH", COMPILE | RUN | OPT | TUNE, "the file or folder to write; - is standard output"},
-    [FLAG_ARCH] = {"--arch", "LIST", COMPILE | TEST | TUNE | OPT,
-                   "from sm_75, sm_80, sm_86, sm_89, sm_90, sm_100, sm_120"},
-    [FLAG_PRECISION] = {"--precision", "tf32|f16|bf16", COMPILE | TEST | TUNE | OPT,
-                        "put an f32 model on tensor cores"},
-    [FLAG_KEEP_F32] = {"--keep-f32", "PATTERN", COMPILE | TEST | TUNE | OPT,
-                       "hold the nodes or modules that match in f32"},
-    [FLAG_SHAPE] = {"--shape", "INPUT=1x3x224x224", COMPILE | TEST | TUNE, "fix an input's shape"},
-    [FLAG_DIM] = {"--dim", "NAME=N|MIN..MAX[:TYPICAL]", COMPILE | TEST | TUNE, "fix or bound a named dimension"},
-    [FLAG_BIND] = {"--bind", "INPUT=FILE", COMPILE | TEST | TUNE, "turn an input into a constant"},
+    [FLAG_ARCH] = {"--arch", "LIST", COMPILING | OPT, "from sm_75, sm_80, sm_86, sm_89, sm_90, sm_100, sm_120"},
+    [FLAG_PRECISION] = {"--precision", "tf32|f16|bf16", COMPILING | OPT, "put an f32 model on tensor cores"},
+    [FLAG_KEEP_F32] = {"--keep-f32", "PATTERN", COMPILING | OPT, "hold the nodes or modules that match in f32"},
+    [FLAG_SHAPE] = {"--shape", "INPUT=1x3x224x224", COMPILING, "fix an input's shape"},
+    [FLAG_DIM] = {"--dim", "NAME=N|MIN..MAX[:TYPICAL]", COMPILING, "fix or bound a named dimension"},
+    [FLAG_BIND] = {"--bind", "INPUT=FILE", COMPILING, "turn an input into a constant"},
     [FLAG_EMIT] = {"--emit", "STAGE", COMPILE, "stop at graph, loop, tile, thread, llvm, ptx or cubin"},
-    [FLAG_NAIVE] = {"-O0", NULL, COMPILE | TEST | TUNE | OPT, "use the naive, unfused lowering"},
-    [FLAG_SET] = {"--set", "KEY=VALUE", COMPILE | TEST | TUNE | OPT, "override a choice of the lowering"},
-    [FLAG_TUNING] = {"--tuning", "FILE", COMPILE | TEST, "use the schedules that `stair tune` found"},
+    [FLAG_NAIVE] = {"-O0", NULL, COMPILING | OPT, "use the naive, unfused lowering"},
+    [FLAG_SET] = {"--set", "KEY=VALUE", COMPILING | OPT, "override a choice of the lowering"},
+    [FLAG_TUNING] = {"--tuning", "FILE", COMPILE | TEST | COMPARE, "use the schedules that `stair tune` found"},
     [FLAG_CANDIDATES] = {"--candidates", "N", TUNE, "how many schedules to try for each kernel (6)"},
     [FLAG_REHEARSE] = {"--rehearse", NULL, TUNE, "with no GPU, rank by the emulator's instruction counts"},
     [FLAG_PASSES] = {"--passes", "A,B", OPT, "the passes to run, in order"},
     [FLAG_FORMAT] = {"--format", "npy|pb", RUN, "the format of the outputs (npy)"},
-    [FLAG_DEVICE] = {"--device", "DEVICE", RUN | TEST | BENCH | TUNE,
+    [FLAG_DEVICE] = {"--device", "DEVICE", RUN | TEST | BENCH | TUNE | COMPARE,
                      "cuda, cuda:N, emu, emu:sm_90 or auto (the default)"},
     [FLAG_CHECK] = {"--check", NULL, RUN | TEST, "look for races, overruns and uninitialised reads"},
     [FLAG_NO_GRAPHS] = {"--no-graphs", NULL, RUN | TEST, "launch kernels one by one, not as a CUDA graph"},
     [FLAG_STATS] = {"--stats", "FILE", RUN, "write the emulator's counts as JSON"},
     [FLAG_RTOL] = {"--rtol", "X", TEST, "each element's relative tolerance"},
     [FLAG_ATOL] = {"--atol", "X", TEST, "each element's absolute tolerance"},
-    [FLAG_REL_L2] = {"--rel-l2", "X", TEST, "the largest relative L2 error of an output"},
+    [FLAG_REL_L2] = {"--rel-l2", "X", TEST | COMPARE, "the largest relative L2 error of an output"},
     [FLAG_UPDATE] = {"--update", NULL, TEST, "write the results as the expected outputs"},
     [FLAG_RUNS] = {"--runs", "N", BENCH, "how many runs to time"},
-    [FLAG_JSON] = {"--json", NULL, INSPECT | BENCH, "print JSON"},
+    [FLAG_JSON] = {"--json", NULL, INSPECT | BENCH | COMPARE, "print JSON"},
 };
 
 enum exit_status command_read_count(const struct invocation *invocation, enum flag flag, int most, int *count) {

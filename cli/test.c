@@ -1,6 +1,6 @@
 // `stair test`: compiles folders in the ONNX model-zoo layout and checks each of their data sets.
 #include "cli/command.h"
-#include "cli/compare.h"
+#include "cli/tolerance.h"
 
 #include <dirent.h>
 #include <math.h>

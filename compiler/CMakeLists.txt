@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(stair_compiler SHARED ${sources})
 add_library(Stair::compiler ALIAS stair_compiler)
 stair_expose_folder(stair_compiler compiler)

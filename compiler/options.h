@@ -28,6 +28,11 @@ struct stair_compiler {
     VECTOR(struct import_input) inputs;
     VECTOR(struct import_dimension) dimensions;
 
+    // If set, stands in for ir_run_pipeline.
+    struct ir_module *(*lower)(void *context, struct ir_module *module, const struct ir_pipeline *pipeline,
+                               struct error *error);
+    void *lower_context;
+
     stair_diagnostic_callback *diagnose;
     stair_progress_callback *progress;
     void *diagnose_context, *progress_context;

@@ -107,7 +107,9 @@ static struct ir_module *lower(struct job *job, struct ir_module *module, enum i
     struct ir_pipeline pipeline = lower_pipeline(module->level, level, &options);
     pipeline.paranoid |= job->compiler->is_paranoid;
     compiler_progress(job->compiler, "lowering", 0, 0);
-    struct ir_module *lowered = ir_run_pipeline(module, &pipeline, job->error);
+    struct ir_module *lowered = job->compiler->lower
+                                    ? job->compiler->lower(job->compiler->lower_context, module, &pipeline, job->error)
+                                    : ir_run_pipeline(module, &pipeline, job->error);
     if (!lowered)
         error_prefix(job->error, "%s: ", job->input);
     else if (job->is_tuned)

@@ -175,6 +175,20 @@ stair_status trial_run(struct trial_rig *rig, struct trial *trial) {
     return check_runtime(rig, measure(rig, trial));
 }
 
+stair_status trial_run_examples(struct trial_rig *rig, struct trial *trial) {
+    *trial = (struct trial){0};
+    for (int i = 0; i < stair_model_input_count(rig->model); i++) {
+        const char *name = stair_tensor_name(stair_model_input(rig->model, i));
+        if (!find_example(rig->compiler, name, i)) {
+            error_set(&rig->compiler->error, "%s: no data was given for the input '%s'", rig->model_path, name);
+            return compiler_fail(rig->compiler, STAIR_ERROR_INPUT);
+        }
+    }
+    TRY(check_runtime(rig, connect_tensors(rig, trial)));
+    trial->tolerance = find_tolerance(rig, trial);
+    return check_runtime(rig, stair_executor_run(rig->executor));
+}
+
 static union scalar element_of(const struct trial_output *output, size_t index) {
     return scalar_load(output->dtype, output->data + index * (size_t)dtype_size(output->dtype));
 }

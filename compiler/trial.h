@@ -1,4 +1,4 @@
-// One trial of tuning: a model compiled with the compiler's present settings, run and measured.
+// One trial, for tuning or comparing: a model compiled with the compiler's present settings, run and measured.
 #ifndef STAIR_COMPILER_TRIAL_H
 #define STAIR_COMPILER_TRIAL_H
 
@@ -48,6 +48,8 @@ struct trial_rig {
 // Compiles and loads the model, after which `rig->model` has its kernels. Failures of both calls have been reported.
 stair_status trial_load(struct trial_rig *rig);
 stair_status trial_run(struct trial_rig *rig, struct trial *trial);
+// Runs once without measuring. Every input needs an example.
+stair_status trial_run_examples(struct trial_rig *rig, struct trial *trial);
 void trial_release(struct trial_rig *rig);
 
 // Returns NULL if the outputs agree, else how they differ.

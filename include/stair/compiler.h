@@ -108,6 +108,14 @@ enum {
 STAIR_API stair_status stair_compiler_tune(stair_compiler *compiler, const char *model, const char *device,
                                            int candidates, unsigned flags, const char *output);
 
+// Runs the model's kernels on `device` (NULL for the default) with the compiler's examples as inputs, beside a
+// reference in f32, and finds the nodes at which values overflow or errors grow. If an output's relative L2 error is
+// beyond `tolerance` (0 for the precision's default), it also looks for patterns for stair_compiler_keep_f32 that help.
+// That is no failure: `*json` gets the report either way, which docs/accuracy.md describes. Free it with
+// stair_string_destroy. The compiler's options are left as they were.
+STAIR_API stair_status stair_compiler_compare(stair_compiler *compiler, const char *model, const char *device,
+                                              double tolerance, char **json);
+
 #ifdef __cplusplus
 }
 #endif

@@ -2,6 +2,7 @@
 #include "lower/graph/tensors.h"
 
 #include "ir/control.h"
+#include "ir/origin.h"
 
 #include <math.h>
 
@@ -63,7 +64,7 @@ struct recipe {
     int depth;
 };
 
-static bool worth_evaluating(const struct ir_node *node, struct recipe recipe) {
+static bool worth_evaluating(const struct ir_context *context, const struct ir_node *node, struct recipe recipe) {
     int64_t count = tensor_count(node)->constant;
     if (recipe.depth > DEEPEST_RECIPE || node->op == OP_ATTENTION)
         return false;
@@ -73,9 +74,9 @@ static bool worth_evaluating(const struct ir_node *node, struct recipe recipe) {
         return (double)count * (double)contraction_sizes(node).depth->constant <= MOST_WORK;
     if (node->op == OP_REDUCE)
         return tensor_count(node->operands[0])->constant / 2 <= recipe.elements + MOST_WORK;
-    // Narrow weights stay narrow.
-
-    return count <= SMALL_CONSTANT || (!cast_widens(node) && count / 2 <= recipe.elements);
+    // Narrow weights stay narrow, unless a product that keeps f32 needs them wide.
+    bool widens = cast_widens(node) && !ir_keeps_f32(context, node);
+    return count <= SMALL_CONSTANT || (!widens && count / 2 <= recipe.elements);
 }
 
 static void flag_origins(struct arena *arena, const struct ir_module *module, unsigned char *flags) {
@@ -101,7 +102,7 @@ static void flag_origins(struct arena *arena, const struct ir_module *module, un
             if (recipes[id].depth >= recipe->depth)
                 recipe->depth = recipes[id].depth + 1;
         }
-        if (evaluable && worth_evaluating(node, *recipe))
+        if (evaluable && worth_evaluating(module->context, node, *recipe))
             flags[node->id] |= TENSOR_EVALUABLE;
         else if (is_product(node))
             flags[node->id] |= TENSOR_ACTIVATION;
@@ -128,8 +129,9 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
     for (int i = nodes->count; i-- > 0;) {
         const struct ir_node *node = nodes->items[i];
         // Attention's sides go into its softmax.
-        for (int j = 3; node->op == OP_ATTENTION && j < node->operand_count; j++)
-            flags[node->operands[j]->id] |= TENSOR_STAYS_WIDE;
+        for (int j = 0; j < node->operand_count; j++)
+            if ((node->op == OP_ATTENTION && j >= 3) || ir_keeps_f32(module->context, node))
+                flags[node->operands[j]->id] |= TENSOR_STAYS_WIDE;
         for (int j = 0; !is_product(node) && j < node->operand_count; j++) {
             const struct ir_node *operand = node->operands[j];
             if (operand->type->kind != IR_TENSOR)
@@ -145,7 +147,8 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
     }
     bool *huge = ARENA_ARRAY(arena, bool, module->node_count);
     ir_for_nodes (node, module->main.body) {
-        huge[node->id] = is_huge(node);
+        huge[node->id] =
+            is_huge(node) || ((flags[node->id] & TENSOR_ACTIVATION) && ir_keeps_f32(module->context, node));
         for (int j = 0; !is_product(node) && j < node->operand_count; j++)
             huge[node->id] |= huge[node->operands[j]->id];
         flags[node->id] |= huge[node->id] ? TENSOR_STAYS_WIDE : 0;

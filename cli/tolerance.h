@@ -1,6 +1,6 @@
 // Compares an output with its expected value.
-#ifndef STAIR_CLI_COMPARE_H
-#define STAIR_CLI_COMPARE_H
+#ifndef STAIR_CLI_TOLERANCE_H
+#define STAIR_CLI_TOLERANCE_H
 
 #include "cli/tensor/tensor.h"
 
