@@ -1,14 +1,15 @@
 // Gives a plan its inputs and outputs, and says how a run learns each symbol from the inputs' shapes.
 #include "compiler/plan_builder.h"
 
+#include "ir/port.h"
 #include "ir/shape_sources.h"
 #include "ir/text.h"
 
 static Plan__Tensor *make_tensor(struct plan_builder *plan, const struct ir_node *node) {
-    const struct index_list *shape = node->type->shape;
+    const struct index_list *shape = ir_port_shape(node);
     Plan__Tensor *tensor = PLAN_NEW(plan->arena, Plan__Tensor, PLAN__TENSOR__INIT);
     tensor->name = (char *)node->name;
-    tensor->dtype = node->type->dtype;
+    tensor->dtype = ir_port_dtype(node);
     tensor->n_shape = (size_t)shape->count;
     tensor->shape = ARENA_ARRAY(plan->arena, uint32_t, shape->count);
     for (int axis = 0; axis < shape->count; axis++)
@@ -41,7 +42,7 @@ void plan_add_interface(struct plan_builder *builder, const struct ir_module *mo
     ir_collect(arena, module->main.body, OP_RESULT, &outputs);
     const struct index_list **shapes = ARENA_ARRAY(arena, const struct index_list *, inputs.count);
     for (int i = 0; i < inputs.count; i++)
-        shapes[i] = inputs.items[i]->type->shape;
+        shapes[i] = ir_port_shape(inputs.items[i]);
     shape_sources sources = shape_find_sources(arena, inputs.count, shapes);
     for (int i = 0; i < sources.count; i++)
         add_source(builder, sources.items[i], shapes[sources.items[i].input]->items[sources.items[i].axis]);

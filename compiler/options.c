@@ -288,7 +288,8 @@ static stair_status add_input(struct stair_compiler *compiler, struct import_inp
     input.name = arena_string(&compiler->arena, name);
     input.sizes = ARENA_COPY(&compiler->arena, int64_t, input.sizes, input.rank);
     if (has_data)
-        input.data = arena_copy(&compiler->arena, input.data, (size_t)bytes, 1);
+        input.data = arena_copy(&compiler->arena, input.data,
+                                (size_t)dtype_bytes(input.dtype, bytes / dtype_size(input.dtype)), 1);
     for (int i = 0; i < compiler->inputs.count && input.role != IMPORT_EXAMPLE; i++) {
         struct import_input *earlier = &compiler->inputs.items[i];
         if (earlier->role == input.role && strcmp(earlier->name, name) == 0) {

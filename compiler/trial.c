@@ -109,8 +109,11 @@ static stair_status connect_tensors(struct trial_rig *rig, struct trial *trial) 
         struct trial_output output = {arena_string(rig->arena, stair_tensor_name(info)),
                                       (enum dtype)stair_tensor_dtype(info)};
         size_t bytes = 0;
-        TRY(stair_executor_output_shape(rig->executor, i, NULL, &bytes));
-        output.count = bytes / (size_t)dtype_size(output.dtype);
+        const int64_t *shape = NULL;
+        TRY(stair_executor_output_shape(rig->executor, i, &shape, &bytes));
+        output.count = 1;
+        for (int axis = 0; axis < stair_tensor_rank(info); axis++)
+            output.count *= (size_t)shape[axis];
         output.data = arena_allocate(rig->arena, bytes, 1);
         VECTOR_PUSH(rig->arena, &trial->outputs, output);
         TRY(stair_executor_set_output(rig->executor, i, output.data, bytes, STAIR_HOST));
@@ -190,7 +193,7 @@ stair_status trial_run_examples(struct trial_rig *rig, struct trial *trial) {
 }
 
 static union scalar element_of(const struct trial_output *output, size_t index) {
-    return scalar_load(output->dtype, output->data + index * (size_t)dtype_size(output->dtype));
+    return scalar_load_at(output->dtype, output->data, index);
 }
 
 static const char *compare_output(struct arena *arena, const struct trial_output *output,

@@ -83,11 +83,22 @@ static bool add_code(struct arena *arena, struct container_writer *container, Pl
     return true;
 }
 
+// What a runtime must support, beyond version 1, to run the module.
+static const char *needed_features(struct arena *arena, const struct ir_module *module) {
+    struct text names = {arena};
+    bool has_narrow = false;
+    ir_for_nodes (node, module->main.body)
+        has_narrow |= (node->op == OP_INPUT || node->op == OP_RESULT) && node->port.element;
+    text_put(&names, has_narrow ? " narrow-types" : "");
+    return text_string(&names) + (names.length > 0);
+}
+
 bool writer_write_artifact(struct writer *writer, const struct compiled_module *modules, int count, const char *path) {
     struct error *error = &writer->compiler->error;
     struct container_writer *container = container_writer_create(writer->arena, &writer->output, error);
     struct plan_builder builder;
-    if ((!writer->output.is_open && !output_open(&writer->output, path, error)) || !container_begin(container, "") ||
+    if ((!writer->output.is_open && !output_open(&writer->output, path, error)) ||
+        !container_begin(container, needed_features(writer->arena, modules[0].module)) ||
         !add_variants(writer, &builder, container, modules, count))
         return false;
     for (int i = 0; i < count; i++)

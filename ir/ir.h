@@ -81,6 +81,7 @@ struct ir_node {
         struct { const struct index_list *guards; const char *message; } require;
         struct { const struct index *counter, *count, *again, *trips; } repeat;
         struct { const struct index *symbol, *most; } measure;
+        struct { const char *name; int64_t element; const struct index_list *shape; } port; // input, output, result
         struct { const char *file; int64_t offset, hash; } source;
         // view, gather, load, reload, store, copy, bulk_copy
         struct {

@@ -1,4 +1,5 @@
 // Checks types, indices and attributes on their own, before any op's rule relates them.
+#include "ir/port.h"
 #include "ir/verify_internal.h"
 
 #include <math.h>
@@ -138,6 +139,8 @@ static bool verify_well_formed(struct verifier *verifier, const struct ir_type *
         return true;
     }
     VERIFY(dtype_is_valid(type->dtype), "the type has no element type");
+    VERIFY(!dtype_is_narrow(type->dtype), "%s is held as u8, and only the `element` of an input or output names it",
+           dtype_name(type->dtype));
     if (type->kind == IR_VECTOR)
         VERIFY(type->count >= 2 && !(type->count & (type->count - 1)) &&
                    type->count <= MOST_VECTOR_BYTES / dtype_size(type->dtype),
@@ -196,12 +199,30 @@ static bool verify_scalar(struct verifier *verifier, union scalar value, enum dt
     return true;
 }
 
+static bool verify_port(struct verifier *verifier, const struct ir_node *node) {
+    if (!node->port.element) {
+        VERIFY(!node->port.shape->count, "a shape needs an element");
+        return true;
+    }
+    VERIFY(dtype_is_valid(node->port.element) && dtype_is_narrow(ir_port_dtype(node)), "element must be a narrow type");
+    const struct ir_type *bytes = ir_port_storage(node);
+    const struct index *needed =
+        index_ceil_div_by(index_list_product(node->port.shape), 8 / dtype_bits(ir_port_dtype(node)));
+    VERIFY(bytes->dtype == DTYPE_U8 && bytes->shape && index_list_product(bytes->shape) == needed,
+           "the type must be u8, with as many elements as the shape takes bytes");
+    return true;
+}
+
 static bool verify_attribute(struct verifier *verifier, const struct ir_node *node, int position) {
     union ir_attribute value = node->attributes[position];
     const char *name = ir_ops[node->op].attributes[position].name;
     switch (ir_ops[node->op].attributes[position].kind) {
     case IR_ATTRIBUTE_SCALAR: return verify_scalar(verifier, value.scalar, node->type->dtype, name);
-    case IR_ATTRIBUTE_DTYPE: VERIFY(dtype_is_valid(value.integer), "%s is missing", name); return true;
+    case IR_ATTRIBUTE_DTYPE:
+        if (node->op == OP_INPUT || node->op == OP_OUTPUT || node->op == OP_RESULT)
+            return verify_port(verifier, node);
+        VERIFY(dtype_is_valid(value.integer), "%s is missing", name);
+        return true;
     case IR_ATTRIBUTE_DATA: VERIFY(value.data, "%s is missing", name); return true;
     case IR_ATTRIBUTE_INDEX: return verify_index(verifier, value.index, node);
     case IR_ATTRIBUTE_INDICES:

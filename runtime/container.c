@@ -54,6 +54,20 @@ static bool check_magic(const struct mapped_file *file, struct error *error) {
     return true;
 }
 
+static bool knows_features(const char *list, size_t length) {
+    static const char *const known[] = {"narrow-types"};
+    for (size_t start = 0, end = 0; start < length; start = ++end) {
+        while (end < length && list[end] != ' ')
+            end++;
+        bool is_known = false;
+        for (size_t i = 0; i < COUNT_OF(known); i++)
+            is_known |= strlen(known[i]) == end - start && memcmp(known[i], list + start, end - start) == 0;
+        if (!is_known)
+            return false;
+    }
+    return true;
+}
+
 bool container_open(const struct mapped_file *file, size_t *plan_offset, size_t *plan_bytes, struct error *error) {
     static const char truncated[] = "the artifact is truncated; copy or compile it again";
     static const char damaged[] = "the artifact is damaged (%s); copy or compile it again";
@@ -77,8 +91,7 @@ bool container_open(const struct mapped_file *file, size_t *plan_offset, size_t 
         return error_set(error, damaged, "its checksum does not match");
     if (header.version == 0 || trailer.plan_offset > end || trailer.plan_offset < sizeof header + header.feature_bytes)
         return error_set(error, damaged, "its header is inconsistent");
-    // Version 1 defines no optional features, so any that is listed comes from a later Stair.
-    if (header.feature_bytes != 0)
+    if (!knows_features((const char *)file->bytes + sizeof header, header.feature_bytes))
         return error_set(error,
                          "the artifact needs features of a newer Stair (%.*s); "
                          "upgrade Stair, or compile the model again with this one",

@@ -1,5 +1,6 @@
 // Operators that work element by element.
 #include "frontend/onnx/importer.h"
+#include "frontend/tensor/narrow.h"
 
 #include <math.h>
 
@@ -62,22 +63,26 @@ static struct tensor *import_where(struct onnx_node *node) {
     return tensor_where(node->inputs[0], node->inputs[1], node->inputs[2]);
 }
 
+static struct tensor *convert(struct onnx_node *node, enum dtype to) {
+    struct narrow_rules rules = {onnx_integer(node, "saturate", 1),
+                                 (enum power_rounding)onnx_choice(node, "round_mode", "up|down|nearest")};
+    return tensor_convert(node->inputs[0], to, rules);
+}
+
 static struct tensor *import_cast(struct onnx_node *node) {
-    return tensor_cast(node->inputs[0], onnx_dtype(node->builder, onnx_required_integer(node, "to"), "its result"));
+    return convert(node, onnx_dtype(node->builder, onnx_required_integer(node, "to"), "its result"));
 }
 
 static struct tensor *import_cast_like(struct onnx_node *node) {
-    return tensor_cast(node->inputs[0], node->inputs[1]->dtype);
+    return convert(node, node->inputs[1]->dtype);
 }
 
 static struct tensor *import_bit_cast(struct onnx_node *node) {
     struct tensor *x = node->inputs[0];
     enum dtype to = onnx_dtype(node->builder, onnx_required_integer(node, "to"), "its result");
-    if (dtype_size(to) != dtype_size(x->dtype))
+    if (dtype_bits(to) != dtype_bits(x->dtype))
         tensor_fail(node->builder, "%s and %s differ in size", dtype_name(x->dtype), dtype_name(to));
-    if (!dtype_is_float(to) && !dtype_is_float(x->dtype))
-        return tensor_cast(x, to);
-    return tensor_emit(node->builder, to, x->shape, (struct ir_node){OP_BITCAST, IR_OPERANDS(x->node)});
+    return tensor_reinterpret(x, to);
 }
 
 static struct tensor *import_identity(struct onnx_node *node) {
@@ -123,11 +128,12 @@ static struct tensor *import_sign(struct onnx_node *node) {
 }
 
 static struct tensor *import_is_nan(struct onnx_node *node) {
-    return tensor_binary(OP_NE, node->inputs[0], node->inputs[0]);
+    struct tensor *x = tensor_decode(node->inputs[0]);
+    return tensor_binary(OP_NE, x, x);
 }
 
 static struct tensor *import_is_inf(struct onnx_node *node) {
-    struct tensor *x = node->inputs[0];
+    struct tensor *x = tensor_decode(node->inputs[0]);
     tensor_require_float(x);
     bool negative = onnx_integer(node, "detect_negative", 1), positive = onnx_integer(node, "detect_positive", 1);
     return tensor_with(OP_EQ, negative && positive ? tensor_unary(OP_ABS, x) : x,
@@ -213,53 +219,6 @@ static struct tensor *import_shrink(struct onnx_node *node) {
     return tensor_cast(tensor_where(tensor_with(OP_LT, x, -limit), tensor_with(OP_ADD, x, bias), upper), dtype);
 }
 
-// A scale or zero point for the whole tensor, for each position on an axis, or for each block along it.
-static struct tensor *quantization_parameter(struct onnx_node *node, struct tensor *parameter, enum dtype dtype) {
-    struct tensor *x = node->inputs[0];
-    int64_t block = onnx_integer(node, "block_size", 0);
-    parameter = tensor_cast(parameter, dtype);
-    if (index_is(index_list_product(parameter->shape), 1))
-        return tensor_reshape(parameter, index_list_empty(node->builder->pool));
-    int axis = onnx_axis(node, 1, x->rank);
-    if (block <= 0) {
-        tensor_require_rank(parameter, 1, 1, "a scale or zero point");
-        return tensor_broadcast_at(parameter, x->shape, axis);
-    }
-    parameter =
-        tensor_broadcast(parameter, index_list_replace(x->shape, axis, index_ceil_div_by(x->sizes[axis], block)));
-    const struct index_list *at = index_identity(x->shape);
-    return tensor_view(parameter, x->shape, index_list_replace(at, axis, index_div_by(at->items[axis], block)));
-}
-
-static enum dtype output_dtype(struct onnx_node *node, enum dtype otherwise) {
-    int64_t number = onnx_integer(node, "output_dtype", 0);
-    return number ? onnx_dtype(node->builder, number, "its result") : otherwise;
-}
-
-static struct tensor *import_dequantize(struct onnx_node *node) {
-    struct tensor *x = tensor_cast(node->inputs[0], DTYPE_F32);
-    if (node->inputs[2])
-        x = tensor_sub(x, quantization_parameter(node, node->inputs[2], DTYPE_F32));
-    x = tensor_mul(x, quantization_parameter(node, node->inputs[1], DTYPE_F32));
-    return tensor_cast(x, output_dtype(node, node->inputs[1]->dtype));
-}
-
-static struct tensor *import_quantize(struct onnx_node *node) {
-    enum dtype to = output_dtype(node, node->inputs[2] ? node->inputs[2]->dtype : DTYPE_U8);
-    if (!dtype_is_integer(to) || dtype_size(to) > 2)
-        tensor_fail(node->builder, "it cannot quantize to %s", dtype_name(to));
-    int64_t given = onnx_integer(node, "precision", 0);
-    enum dtype precision = given ? onnx_dtype(node->builder, given, "its division") : node->inputs[1]->dtype;
-    precision = dtype_is_float(precision) ? precision : DTYPE_F32;
-    struct tensor *x = tensor_widen(tensor_cast(node->inputs[0], precision));
-    x = tensor_div(x, tensor_widen(quantization_parameter(node, node->inputs[1], precision)));
-    x = tensor_unary(OP_ROUND, tensor_cast(tensor_cast(x, precision), DTYPE_F32));
-    if (node->inputs[2])
-        x = tensor_add(x, quantization_parameter(node, node->inputs[2], DTYPE_F32));
-    double values = 1 << 8 * dtype_size(to), low = dtype_is_signed_integer(to) ? -values / 2 : 0;
-    return tensor_cast(tensor_clamp(x, low, low + values - 1), to);
-}
-
 const struct onnx_operator onnx_pointwise_operators[] = {
     {"Abs", 1, 1, import_unary, OP_ABS},
     {"Acos", 1, 1, import_unary, OP_ACOS},
@@ -283,7 +242,6 @@ const struct onnx_operator onnx_pointwise_operators[] = {
     {"Clip", 1, 3, import_clip},
     {"Cos", 1, 1, import_unary, OP_COS},
     {"Cosh", 1, 1, import_unary, OP_COSH},
-    {"DequantizeLinear", 2, 3, import_dequantize},
     {"Div", 2, 2, import_binary, OP_DIV},
     {"Dropout", 1, 3, import_dropout, 0, "Not in training mode."},
     {"Elu", 1, 1, import_activation, ELU},
@@ -314,7 +272,6 @@ const struct onnx_operator onnx_pointwise_operators[] = {
     {"Or", 2, 2, import_binary, OP_OR},
     {"Pow", 2, 2, import_pow},
     {"PRelu", 2, 2, import_prelu},
-    {"QuantizeLinear", 2, 3, import_quantize, 0, "To integers of 8 or 16 bits."},
     {"Reciprocal", 1, 1, import_reciprocal},
     {"Relu", 1, 1, import_relu},
     {"Round", 1, 1, import_rounding, OP_ROUND},

@@ -16,6 +16,7 @@ static const struct {
     {"Products", onnx_product_operators},
     {"Attention", onnx_attention_operators},
     {"Convolution, pooling and resampling", onnx_window_operators},
+    {"Quantisation", onnx_quantized_operators},
     {"Sampling", onnx_sampling_operators},
     {"Signals", onnx_signal_operators},
     {"Losses", onnx_loss_operators},

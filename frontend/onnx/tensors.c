@@ -61,7 +61,8 @@ static struct tensor *from_typed_field(const struct stored *stored) {
         width = sizeof(uint64_t);
     }
     check_length(stored, count * size);
-    // A narrow element is the low bytes of its item; that holds for the bits of 16-bit floats too.
+    // A narrow element is the low bytes of its item; that holds for the bits of small floats too, and for a byte of
+    // packed elements.
     char *narrowed = size < width ? ARENA_ARRAY(builder->arena, char, stored->length) : NULL;
     for (size_t i = 0; narrowed && i < count; i++)
         memcpy(narrowed + i * size, (const char *)items + i * width, size);

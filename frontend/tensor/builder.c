@@ -1,5 +1,6 @@
 // The tensor builder's core: failures, requirements on sizes, emitting nodes, and the finished module.
 #include "frontend/tensor/elements.h"
+#include "frontend/tensor/narrow.h"
 #include "ir/text.h"
 
 #include <inttypes.h>
@@ -143,8 +144,19 @@ static bool is_uniform(const struct tensor_element *elements, int64_t count) {
     return count > 0;
 }
 
+static struct tensor *move_codes(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape,
+                                 struct ir_node node) {
+    bool moves = node.op == OP_VIEW || node.op == OP_CONCAT || node.op == OP_GATHER || node.op == OP_SELECT ||
+                 node.op == OP_CONSTANT || node.op == OP_PARAMETER || node.op == OP_EXTRACT;
+    if (!moves)
+        tensor_fail(builder, "the operation `%s` does not apply to %s", ir_ops[node.op].name, dtype_name(dtype));
+    return tensor_reinterpret(tensor_emit(builder, DTYPE_U8, shape, node), dtype);
+}
+
 struct tensor *tensor_emit(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape,
                            struct ir_node node) {
+    if (dtype_is_narrow(dtype))
+        return move_codes(builder, dtype, shape, node);
     check_shape(builder, shape);
     node.type = ir_tensor_type(builder->ir.context, dtype, shape);
     const struct tensor_element *elements = elements_of_node(builder, &node);
@@ -169,11 +181,21 @@ struct tensor *tensor_emit(struct tensor_builder *builder, enum dtype dtype, con
 
 struct tensor *tensor_input(struct tensor_builder *builder, const char *name, enum dtype dtype,
                             const struct index_list *shape) {
-    return tensor_emit(builder, dtype, shape, (struct ir_node){OP_INPUT, .name = name});
+    if (!dtype_is_narrow(dtype))
+        return tensor_emit(builder, dtype, shape, (struct ir_node){OP_INPUT, .name = name});
+    check_shape(builder, shape);
+    struct ir_node input = {OP_INPUT, .port = {name, dtype, shape}};
+    return tensor_unpack(tensor_emit(builder, DTYPE_U8, tensor_packed_shape(dtype, shape), input), dtype, shape);
 }
 
 void tensor_output(struct tensor *x, const char *name) {
-    ir_emit(&x->builder->ir, (struct ir_node){OP_OUTPUT, IR_OPERANDS(x->node), .name = name});
+    struct ir_node output = {OP_OUTPUT, IR_OPERANDS(x->node), .name = name};
+    if (dtype_is_narrow(x->dtype)) {
+        output.operands[0] = tensor_pack(x)->node;
+        output.port.element = x->dtype;
+        output.port.shape = x->shape;
+    }
+    ir_emit(&x->builder->ir, output);
 }
 
 void tensor_step(struct tensor *x) {

@@ -1,5 +1,6 @@
 // Tensors that depend on no input, each in the form that says most about it.
 #include "frontend/tensor/elements.h"
+#include "frontend/tensor/narrow.h"
 #include "ir/source.h"
 
 #include <string.h>
@@ -12,15 +13,18 @@ struct tensor *tensor_splat(struct tensor_builder *builder, enum dtype dtype, co
 }
 
 struct tensor *tensor_number(const struct tensor *like, double value) {
+    if (dtype_is_narrow(like->dtype))
+        return tensor_cast(tensor_splat(like->builder, DTYPE_F64, like->shape, (union scalar){.real = value}),
+                           like->dtype);
     return tensor_splat(like->builder, like->dtype, like->shape,
                         scalar_convert((union scalar){.real = value}, DTYPE_F64, like->dtype));
 }
 
 struct tensor *tensor_formula(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape,
                               const struct index *value) {
-    enum dtype exact = dtype_is_integer(dtype) && elements_fit(value, dtype) ? dtype
-                       : elements_fit(value, DTYPE_I32)                      ? DTYPE_I32
-                                                                             : DTYPE_I64;
+    enum dtype exact = dtype_is_integer(dtype) && !dtype_is_narrow(dtype) && elements_fit(value, dtype) ? dtype
+                       : elements_fit(value, DTYPE_I32)                                                 ? DTYPE_I32
+                                                                                                        : DTYPE_I64;
     return tensor_cast(tensor_emit(builder, exact, shape, (struct ir_node){OP_INDEX, .index = value}), dtype);
 }
 
@@ -52,7 +56,7 @@ struct tensor *tensor_of_list(struct tensor_builder *builder, const struct index
 
 int64_t tensor_dense_bytes(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape) {
     tensor_coordinates(builder, shape);
-    return elements_count(shape) * dtype_size(dtype);
+    return dtype_bytes(dtype, elements_count(shape));
 }
 
 // The elements as a linear function of their coordinates, or NULL. Position tables are stored so.
@@ -99,6 +103,9 @@ struct tensor *tensor_of_data(struct tensor_builder *builder, enum dtype dtype, 
                               const void *bytes, const char *file, int64_t offset) {
     int64_t length = tensor_dense_bytes(builder, dtype, shape);
     size_t size = (size_t)dtype_size(dtype);
+    if (dtype_is_narrow(dtype))
+        return tensor_unpack(tensor_of_data(builder, DTYPE_U8, tensor_packed_shape(dtype, shape), bytes, file, offset),
+                             dtype, shape);
     if (!length)
         return tensor_splat(builder, dtype, shape, (union scalar){0});
     const char *plain = dtype == DTYPE_BOOL ? with_plain_bools(builder->arena, bytes, length) : bytes;

@@ -1,5 +1,6 @@
 // Arithmetic element by element, and the activations that are composed from it.
 #include "frontend/tensor/elements.h"
+#include "frontend/tensor/narrow.h"
 
 #include <math.h>
 
@@ -35,7 +36,7 @@ static bool accepts(enum ir_op op, enum dtype dtype) {
 }
 
 static void require_accepted(enum ir_op op, const struct tensor *x) {
-    if (!accepts(op, x->dtype))
+    if (!accepts(op, x->dtype) || dtype_is_narrow(x->dtype))
         tensor_fail(x->builder, "the operation `%s` does not apply to %s", ir_ops[op].name, dtype_name(x->dtype));
 }
 
@@ -131,6 +132,8 @@ struct tensor *tensor_where(struct tensor *condition, struct tensor *a, struct t
 struct tensor *tensor_cast(struct tensor *x, enum dtype dtype) {
     if (x->dtype == dtype)
         return x;
+    if (dtype_is_narrow(x->dtype) || dtype_is_narrow(dtype))
+        return tensor_convert(x, dtype, (struct narrow_rules){.rounding = POWER_NEAREST});
     if (x->node->op == OP_INDEX && dtype_is_integer(dtype) && elements_fit(x->node->index, dtype))
         return tensor_formula(x->builder, dtype, x->shape, x->node->index);
     return tensor_emit(x->builder, dtype, x->shape, (struct ir_node){OP_CAST, IR_OPERANDS(x->node)});

@@ -2,6 +2,7 @@
 #include "lower/graph/fuse.h"
 
 #include "ir/control.h"
+#include "ir/port.h"
 #include "lower/graph/fusion.h"
 
 void fuse_piece(struct host_writer *host, const struct ir_module *graph, struct ir_node *const *buffers) {
@@ -27,8 +28,8 @@ void fuse_piece(struct host_writer *host, const struct ir_module *graph, struct 
 }
 
 static struct ir_node *declare_port(struct ir_builder *host, const struct ir_node *node) {
-    const struct ir_type *tensor = node->op == OP_INPUT ? node->type : node->operands[0]->type;
-    return ir_emit(host, (struct ir_node){node->op == OP_INPUT ? OP_INPUT : OP_RESULT, .name = node->name,
+    const struct ir_type *tensor = ir_port_storage(node);
+    return ir_emit(host, (struct ir_node){node->op == OP_INPUT ? OP_INPUT : OP_RESULT, .port = node->port,
                                           .type = ir_buffer_type(host->context, tensor->dtype, tensor->shape, NULL)});
 }
 

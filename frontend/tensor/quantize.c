@@ -1,0 +1,42 @@
+// Linear quantisation, in the forms that lowering keeps narrow.
+#include "frontend/tensor/quantize.h"
+
+#include "frontend/tensor/narrow.h"
+
+struct tensor *tensor_repeat_blocks(struct tensor *parameter, const struct index_list *shape, int axis, int64_t block) {
+    parameter =
+        tensor_broadcast(parameter, index_list_replace(shape, axis, index_ceil_div_by(shape->items[axis], block)));
+    const struct index_list *at = index_identity(shape);
+    return tensor_view(parameter, shape, index_list_replace(at, axis, index_div_by(at->items[axis], block)));
+}
+
+struct tensor *tensor_centre(struct tensor *x, struct tensor *zero, enum dtype dtype) {
+    x = tensor_cast(x, dtype);
+    return zero ? tensor_sub(x, tensor_broadcast(tensor_cast(zero, dtype), x->shape)) : x;
+}
+
+struct tensor *tensor_dequantize(struct tensor *x, struct tensor *scale, struct tensor *zero, enum dtype dtype) {
+    if (!dtype_is_float(dtype) || dtype_is_narrow(dtype))
+        tensor_fail(x->builder, "it cannot dequantize to %s", dtype_name(dtype));
+    // A 16-bit float holds the difference of two bytes exactly, so the product rounds once, and no cast is needed.
+    bool fits = dtype_is_integer(x->dtype) && dtype_size(x->dtype) == 1 && scale->dtype == dtype;
+    enum dtype working = fits ? dtype : DTYPE_F32;
+    x = tensor_centre(x, zero, working);
+    return tensor_cast(tensor_mul(x, tensor_broadcast(tensor_cast(scale, working), x->shape)), dtype);
+}
+
+struct tensor *tensor_quantize(struct tensor *steps, struct tensor *zero, enum dtype dtype, bool saturates) {
+    bool is_integer = dtype_is_integer(dtype);
+    if (is_integer ? dtype_size(dtype) > 2 : !dtype_is_narrow(dtype) || dtype == DTYPE_F8E8M0)
+        tensor_fail(steps->builder, "it cannot quantize to %s", dtype_name(dtype));
+    steps = tensor_cast(steps, DTYPE_F32);
+    steps = is_integer ? tensor_unary(OP_ROUND, steps) : steps;
+    // An 8-bit float's zero point must be 0, and adding it would lose the sign of -0.
+    if (zero && (is_integer || dtype_bits(dtype) < 8))
+        steps = tensor_add(steps, tensor_broadcast(tensor_cast(zero, DTYPE_F32), steps->shape));
+    if (is_integer) {
+        double values = 1 << dtype_bits(dtype), low = dtype_is_signed_integer(dtype) ? -values / 2 : 0;
+        steps = tensor_clamp(steps, low, low + values - 1);
+    }
+    return tensor_convert(steps, dtype, (struct narrow_rules){saturates});
+}
