@@ -3,6 +3,10 @@ project(Stair VERSION 0.1.0 LANGUAGES C)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(StairTargets)
+if(SKBUILD)
+  # A newer compiler's new warning must not stop a `pip install`.
+  add_compile_options(-Wno-error)
+endif()
 include(StairSanitizers)
 include(StairDependencies)
 
@@ -13,6 +17,9 @@ foreach(folder support emulator runtime ir frontend lower codegen compiler cli e
 endforeach()
 
 include(StairInstall)
+if(SKBUILD)
+  include(StairWheel)
+endif()
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)

@@ -56,6 +56,7 @@ enum exit_status command_run(const struct invocation *invocation);
 enum exit_status command_test(const struct invocation *invocation);
 enum exit_status command_compare(const struct invocation *invocation);
 enum exit_status command_inspect(const struct invocation *invocation);
+enum exit_status command_doctor(const struct invocation *invocation);
 enum exit_status command_bench(const struct invocation *invocation);
 
 // Makes a compiler with the invocation's compile options. The caller destroys it, after a failure too.

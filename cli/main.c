@@ -27,6 +27,7 @@ static const struct command {
     {"tune", TUNE, command_tune, INT_MAX, "MODEL [[NAME=]FILE]...",
      "Time candidate schedules on a GPU, for `stair compile --tuning`"},
     {"opt", OPT, command_opt, 1, "FILE", "Verify IR text, run passes on it and print it"},
+    {"doctor", 0, command_doctor, 0, "", "Say what driver, GPU, ptxas and libdevice were found, and try them"},
 };
 
 static const struct flag_row {
@@ -80,7 +81,8 @@ static void print_overview(FILE *stream) {
 }
 
 static void print_help(struct arena *arena, const struct command *command) {
-    printf("usage: stair %s %s [FLAG]...\n\n%s.\n\n", command->name, command->operands, command->summary);
+    const char *rest = command->most_operands ? arena_format(arena, " %s [FLAG]...", command->operands) : "";
+    printf("usage: stair %s%s\n\n%s.\n\n", command->name, rest, command->summary);
     for (const struct flag_row *row = flags; row < flags + FLAG_COUNT; row++)
         if (row->commands & command->bit)
             printf("  %-32s %s\n", arena_format(arena, "%s %s", row->name, row->value ? row->value : ""), row->help);
@@ -127,7 +129,10 @@ static enum exit_status run_command(struct arena *arena, const struct command *c
             return EXIT_USAGE;
         }
     }
-    if (invocation.operands.count == 0)
+    if (invocation.operands.count > 0 && command->most_operands == 0)
+        return report_usage("unexpected argument '%s': stair %s takes none", invocation.operands.items[0],
+                            command->name);
+    if (invocation.operands.count == 0 && command->most_operands > 0)
         return report_usage("an argument is missing: stair %s %s", command->name, command->operands);
     if (invocation.operands.count > command->most_operands)
         return report_usage("unexpected argument '%s': stair %s takes one %s", invocation.operands.items[1],

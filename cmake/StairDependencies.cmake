@@ -7,19 +7,29 @@ elseif(DEFINED ENV{XDG_CACHE_HOME})
 else()
   set(cache $ENV{HOME}/.cache/stair)
 endif()
+if(SKBUILD)
+  set(STAIR_PYTHON ${Python_EXECUTABLE})
+endif()
 find_program(STAIR_PYTHON NAMES python python3 HINTS ${cache}/venv/bin NAMES_PER_DIR REQUIRED
              DOC "A Python with the packages of requirements/; scripts/setup makes one")
 execute_process(COMMAND ${STAIR_PYTHON} -c "import sysconfig; print(sysconfig.get_path('purelib'))"
                 OUTPUT_VARIABLE STAIR_SITE_PACKAGES OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+# pip's isolated build puts packages elsewhere on the path.
+execute_process(COMMAND ${STAIR_PYTHON} -c "import sys; print(*filter(None, sys.path), sep=';', end='')"
+                OUTPUT_VARIABLE python_path COMMAND_ERROR_IS_FATAL ANY)
 
-find_file(STAIR_ONNX_PROTO onnx-ml.proto HINTS ${STAIR_SITE_PACKAGES}/onnx NO_DEFAULT_PATH DOC "ONNX's schema")
+find_file(STAIR_ONNX_PROTO onnx-ml.proto HINTS ${python_path} PATH_SUFFIXES onnx NO_DEFAULT_PATH DOC "ONNX's schema")
 if(NOT STAIR_ONNX_PROTO)
   message(FATAL_ERROR "${STAIR_PYTHON} has no onnx package, which holds ONNX's schema. "
                       "Run scripts/setup, or pass -DSTAIR_ONNX_PROTO=/path/to/onnx-ml.proto.")
 endif()
 
-find_path(STAIR_CUDA_INCLUDE cudaTypedefs.h
-          HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda ${STAIR_SITE_PACKAGES}/nvidia/cu13
+# A wheel takes the headers that pyproject.toml asks for, however old the machine's toolkit is.
+list(TRANSFORM python_path APPEND /nvidia/cu13 OUTPUT_VARIABLE toolkits)
+if(NOT SKBUILD)
+  list(PREPEND toolkits $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda)
+endif()
+find_path(STAIR_CUDA_INCLUDE cudaTypedefs.h HINTS ${toolkits}
           PATH_SUFFIXES include NO_DEFAULT_PATH DOC "The folder that holds cuda.h")
 if(NOT STAIR_CUDA_INCLUDE)
   message(FATAL_ERROR "cuda.h is in neither a CUDA toolkit nor ${STAIR_SITE_PACKAGES}/nvidia. "

@@ -1,30 +1,14 @@
 option(STAIR_SHARED_LLVM "Link LLVM's shared library, which is quick to relink but not fit to ship" OFF)
 
-find_program(STAIR_LLVM_CONFIG NAMES llvm-config-22 llvm-config HINTS /usr/lib/llvm-22/bin DOC "llvm-config of LLVM 22")
-set(advice "Run scripts/setup, install llvm-22-dev, or pass -DSTAIR_LLVM_CONFIG=/path/to/llvm-config.")
-if(NOT STAIR_LLVM_CONFIG)
-  message(FATAL_ERROR "Stair needs LLVM 22, and found no llvm-config. ${advice}")
-endif()
-
-function(stair_ask_llvm variable)
-  execute_process(COMMAND ${STAIR_LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE answer COMMAND_ERROR_IS_FATAL ANY)
-  separate_arguments(answer UNIX_COMMAND "${answer}")
-  set(${variable} ${answer} PARENT_SCOPE)
-endfunction()
-
-stair_ask_llvm(version --version)
-stair_ask_llvm(targets --targets-built)
-if(NOT version MATCHES "^22\\." OR NOT "NVPTX" IN_LIST targets)
-  set(found ${STAIR_LLVM_CONFIG})
-  unset(STAIR_LLVM_CONFIG CACHE)
-  message(FATAL_ERROR "Stair needs LLVM 22 with the NVPTX target, but ${found} is ${version} for ${targets}. ${advice}")
-endif()
-
+include(StairLLVM)
 find_package(Threads REQUIRED)
 stair_folder(codegen stair_ir)
 stair_ask_llvm(headers --includedir)
 target_include_directories(stair_codegen SYSTEM PRIVATE ${headers})
-target_compile_definitions(stair_codegen PRIVATE STAIR_SITE_PACKAGES="${STAIR_SITE_PACKAGES}")
+# A wheel's build environment is a temporary folder, where anyone could later put a ptxas.
+if(NOT SKBUILD)
+  set_source_files_properties(toolkit.c PROPERTIES COMPILE_DEFINITIONS STAIR_SITE_PACKAGES="${STAIR_SITE_PACKAGES}")
+endif()
 target_link_libraries(stair_codegen PRIVATE Threads::Threads m)
 
 if(STAIR_SHARED_LLVM)

@@ -38,9 +38,9 @@ class Artifact:
         self._stamp, self._description = self._read_stamp(), ""
 
     @classmethod
-    def of_file(cls, path: Path) -> "Artifact":
+    def of_file(cls, path: Path, name: str = "") -> "Artifact":
         try:
-            return cls(os.open(path, os.O_RDONLY | os.O_CLOEXEC), str(path))
+            return cls(os.open(path, os.O_RDONLY | os.O_CLOEXEC), name or str(path))
         except OSError as error:
             raise FileError(f"cannot open {path}: {error.strerror}") from None
 

@@ -18,7 +18,7 @@ from functools import cache
 from pathlib import Path
 
 from stair._artifact import PIECE_BYTES, Artifact, write_whole
-from stair._compiler import Compiler
+from stair._compiler import ARTIFACT_NAME, Compiler
 from stair._errors import Error
 from stair._library import library_path
 from stair._options import Call, Data
@@ -140,6 +140,6 @@ def compile_through(
         if key == _key(compiler, calls, model, scratch):
             with suppress(OSError):
                 write_whole(entry.with_suffix(".json"), [json.dumps(compiler.warnings).encode()])
-                Path(artifact.name).replace(entry)
+                (scratch / ARTIFACT_NAME).replace(entry)
                 _trim(folder, entry)
         return artifact

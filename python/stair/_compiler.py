@@ -12,6 +12,7 @@ from stair._errors import Error, InputError, exception
 from stair._options import Data
 from stair._tensors import read_host
 
+ARTIFACT_NAME = "model.stair"
 WARNING = 1
 LARGEST = (1 << 63) - 1
 
@@ -59,8 +60,8 @@ class Compiler:
             raise exception(status, self._library.stair_compiler_error(self._handle).decode(errors="replace"))
 
     def build(self, model: Path, folder: Path) -> Artifact:
-        self.call("compile", model, folder / "model.stair")
-        return Artifact.of_file(folder / "model.stair")
+        self.call("compile", model, folder / ARTIFACT_NAME)
+        return Artifact.of_file(folder / ARTIFACT_NAME, "the compiled model")
 
     def find_tool(self, name: str) -> Path | None:
         path = c_char_p()

@@ -16,7 +16,7 @@ CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 # DLPack names the legacy default stream as CUDA's own handle does, and keeps -1 for "do not wait".
 LEGACY_STREAM, NO_STREAM = 1, -1
 # What precedes the DLTensor in a DLManagedTensorVersioned, whose flags come last.
-VERSIONED_HEADER_BYTES, READ_ONLY = 32, 1
+VERSIONED_HEADER_BYTES, READ_ONLY, PADDED = 32, 1, 4
 
 
 class DLTensor(ctypes.Structure):
@@ -66,7 +66,7 @@ class View:
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        layout = {"shape": self.shape, "strides": self.strides, "typestr": f"<u{self.dtype.bits // 8}"}
+        layout = {"shape": self.shape, "strides": self.strides, "typestr": f"<u{self.dtype.bytes_for(())}"}
         return {"version": 3, "data": (self.address, False), **layout}
 
 
@@ -83,6 +83,8 @@ def borrow(value: Any, stream: int | None) -> View:
         if shape[axis] > 1 and tensor.strides[axis] != dense:
             strides = tuple(stride * dtype.bits // 8 for stride in tensor.strides[: tensor.ndim])
         dense *= shape[axis]
+    if dtype.bits < 8 and (strides or flags & PADDED):
+        raise InputError(f"a DLPack tensor of {dtype.name} must be dense and packed")
     return View((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, capsule, bool(flags & READ_ONLY))
 
 
@@ -127,5 +129,5 @@ class Tensor:
             capsule = array.__dlpack__()
         tensor, _ = _open(capsule)
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
-        tensor.code = self._view.dtype.dlpack_code
+        tensor.code, tensor.bits = self._view.dtype.dlpack_code, self._view.dtype.bits
         return capsule

@@ -1,11 +1,13 @@
 """The element types, under the names and numbers that Stair, NumPy, PyTorch and DLPack give them."""
 
 import importlib
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stair._errors import InputError
 
@@ -17,6 +19,9 @@ class DType:
     python_name: str  # in NumPy, ml_dtypes and PyTorch alike
     dlpack_code: int
     bits: int
+
+    def bytes_for(self, shape: tuple[int, ...]) -> int:
+        return -(-math.prod(shape) * self.bits // 8)
 
 
 DTYPES = [
@@ -33,6 +38,16 @@ DTYPES = [
     DType(12, "u32", "uint32", 1, 32),
     DType(13, "u64", "uint64", 1, 64),
     DType(16, "bf16", "bfloat16", 4, 16),
+    DType(17, "f8e4m3fn", "float8_e4m3fn", 10, 8),
+    DType(18, "f8e4m3fnuz", "float8_e4m3fnuz", 11, 8),
+    DType(19, "f8e5m2", "float8_e5m2", 12, 8),
+    DType(20, "f8e5m2fnuz", "float8_e5m2fnuz", 13, 8),
+    DType(21, "u4", "uint4", 1, 4),
+    DType(22, "i4", "int4", 0, 4),
+    DType(23, "f4e2m1", "float4_e2m1fn", 17, 4),
+    DType(24, "f8e8m0", "float8_e8m0fnu", 14, 8),
+    DType(25, "u2", "uint2", 1, 2),
+    DType(26, "i2", "int2", 0, 2),
 ]
 BY_NAME = {dtype.name: dtype for dtype in DTYPES}
 
@@ -60,7 +75,18 @@ def to_numpy(dtype: DType) -> "np.dtype[Any]":
         return np.dtype(dtype.python_name)
     try:
         return np.dtype(getattr(importlib.import_module("ml_dtypes"), dtype.python_name))
-    except ImportError:
+    except (AttributeError, ImportError):
         raise InputError(
             f"NumPy has no {dtype.python_name}; `pip install ml_dtypes`, or pass PyTorch tensors"
         ) from None
+
+
+def pack(array: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+    """ml_dtypes gives each element a byte. Stair, as ONNX does, shares a byte between them, low bits first."""
+    codes = np.unpackbits(array.reshape(-1, 1).view(np.uint8), axis=1, count=bits, bitorder="little")
+    return np.packbits(codes, bitorder="little")
+
+
+def unpack(packed: NDArray[np.uint8], dtype: DType, shape: tuple[int, ...]) -> NDArray[Any]:
+    codes = np.unpackbits(packed, count=math.prod(shape) * dtype.bits, bitorder="little").reshape(-1, dtype.bits)
+    return np.packbits(codes, axis=1, bitorder="little").view(to_numpy(dtype)).reshape(shape)

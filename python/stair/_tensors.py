@@ -11,7 +11,7 @@ import numpy as np
 
 from stair import _dlpack
 from stair._driver import Driver, Memory
-from stair._dtypes import DType, of_python, to_numpy
+from stair._dtypes import DType, of_python, pack, to_numpy, unpack
 from stair._errors import InputError
 from stair._library import DEVICE, HOST
 
@@ -42,19 +42,24 @@ class Kind:
         array = np.asarray(value, order="C")
         if not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder("="))
-        return of_python(array.dtype), array.shape, array.ctypes.data, HOST, array
+        dtype, shape = of_python(array.dtype), array.shape
+        if dtype.bits < 8:
+            array = pack(array, dtype.bits)
+        return dtype, shape, array.ctypes.data, HOST, array
 
     def write(self, value: Any, place: Place) -> Buffer | None:
         """The memory of an output that the caller gave, or None unless it is dense and writable."""
         is_fit = isinstance(value, np.ndarray) and value.flags.carray and value.dtype.isnative
-        return self.read(value, place) if is_fit else None
+        return self.read(value, place) if is_fit and of_python(value.dtype).bits >= 8 else None
 
     def allocate(self, dtype: DType, shape: Shape, place: Place) -> Buffer:
-        array = np.empty(shape, to_numpy(dtype))
+        array = np.empty(shape, to_numpy(dtype)) if dtype.bits >= 8 else np.empty(dtype.bytes_for(shape), np.uint8)
         return dtype, shape, array.ctypes.data, HOST, array
 
     def result(self, buffer: Buffer, shape: Shape, like: Any, place: Place) -> Any:
         """What the caller gets for an output. `shape` is smaller than the buffer's where the data decided it."""
+        if buffer[0].bits < 8:
+            return unpack(buffer[4], buffer[0], shape)
         return buffer[4] if shape == buffer[1] else buffer[4].reshape(-1)[: math.prod(shape)].reshape(shape)
 
 
@@ -86,6 +91,8 @@ class TorchKind(Kind):
         return buffer if buffer[4] is value else None
 
     def allocate(self, dtype: DType, shape: Shape, place: Place) -> Buffer:
+        if dtype.bits < 8:
+            raise InputError(f"PyTorch has no tensors of {dtype.name}; pass NumPy arrays")
         device = place.driver.ordinal if place.driver else "cpu"
         tensor = self.torch.empty(shape, dtype=getattr(self.torch, dtype.python_name), device=device)
         return dtype, shape, tensor.data_ptr(), DEVICE if place.driver else HOST, tensor
@@ -135,7 +142,7 @@ class DLPackKind(Kind):
         return None if view.strides or view.is_read_only else (view.dtype, view.shape, view.address, memory, view)
 
     def allocate(self, dtype: DType, shape: Shape, place: Place) -> Buffer:
-        size = math.prod(shape) * dtype.bits // 8
+        size = dtype.bytes_for(shape)
         if place.driver:
             block = Memory(place.driver, size)
             return dtype, shape, block.address, DEVICE, _dlpack.View(block.address, dtype, shape, None, block)

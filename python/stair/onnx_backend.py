@@ -17,7 +17,7 @@ MOST_VARIANTS = 8
 
 
 class BackendRep(base.BackendRep):
-    """ONNX's interface gives shapes, and the inputs that set them, only with a run. So a run compiles, once for each."""
+    """ONNX's interface gives shapes, and the inputs that set them, only with a run. So a run compiles for them."""
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         self._model, self._options = model, options

@@ -119,6 +119,24 @@ def test_element_types(dtype):
     assert_equal(stair.compile(transpose(element, x.shape), **QUICK)(x), [x.T])
 
 
+@pytest.mark.parametrize("name", [dtype.python_name for dtype in _dtypes.DTYPES if dtype.number > 16])
+def test_narrow_types(name):
+    """Each direction by itself, since a wrong packing could undo itself."""
+    dtype = getattr(ml_dtypes, name)
+    x = np.array([[1, 2, 1], [1, 4, 2], [2, 2, 4]]).astype(dtype)
+    number = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    proto = parse(
+        f"""({onnx.TensorProto.DataType.Name(number).lower()}[3, 3] x, float[3, 3] wide) => (float[] a, float[] b) {{
+            a = Cast<to = 1>(x)
+            b = Cast<to = {number}>(wide)
+        }}"""
+    )
+    proto.graph.output[1].type.tensor_type.elem_type, proto.opset_import[0].version = number, 25
+    widened, narrowed = stair.compile(proto, **QUICK)(x.T, x.astype(np.float32))
+    assert narrowed.dtype == x.dtype
+    assert_equal([widened, narrowed.astype(np.float32)], [x.T.astype(np.float32), x.astype(np.float32)])
+
+
 def test_results_are_not_overwritten_by_the_next_call(model):
     cases = [dense_case(5) for _ in range(3)]
     for outputs, (_, expected) in zip([model(*inputs) for inputs, _ in cases], cases, strict=True):

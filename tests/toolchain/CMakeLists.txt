@@ -1,0 +1,1 @@
+stair_pytest(toolchain COMMAND_ONLY SLOW)
