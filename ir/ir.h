@@ -82,6 +82,8 @@ struct ir_node {
         struct { const struct index *counter, *count, *again, *trips; } repeat;
         struct { const struct index *symbol, *most; } measure;
         struct { const char *name; int64_t element; const struct index_list *shape; } port; // input, output, result
+        struct { const char *output, *input; int64_t axis, capacity; } state;
+        struct { const struct index_list *guards, *symbols, *values; } arm;
         struct { const char *file; int64_t offset, hash; } source;
         // view, gather, load, reload, store, copy, bulk_copy
         struct {

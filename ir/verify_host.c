@@ -1,4 +1,5 @@
 // The type rules of the host function's ops.
+#include "ir/state.h"
 #include "ir/verify_internal.h"
 
 enum { BUFFER_ALIGNMENT = 16, LONGEST_BOX_SIDE = 256 };
@@ -11,9 +12,18 @@ static bool expect_dense_buffer(struct verifier *verifier, const struct ir_node 
     return true;
 }
 
+// The state's own rule checks its strides.
+static bool is_pitched_state(struct verifier *verifier, const struct ir_node *node) {
+    if (node->type->kind != IR_BUFFER || node->type->strides == index_dense_strides(node->type->shape))
+        return false;
+    ir_nodes states = ir_states(verifier->arena, verifier->module);
+    const struct ir_node *state = ir_state_of(&states, node);
+    return state && state->state.capacity > 0;
+}
+
 bool verify_rule_result(struct verifier *verifier, const struct ir_node *node) {
     VERIFY(!verifier->enclosing, "'%s' must stand directly in main", ir_ops[node->op].name);
-    return expect_dense_buffer(verifier, node);
+    return is_pitched_state(verifier, node) || expect_dense_buffer(verifier, node);
 }
 
 bool verify_rule_input(struct verifier *verifier, const struct ir_node *node) {
@@ -47,6 +57,15 @@ bool verify_rule_counters(struct verifier *verifier, const struct ir_node *node)
            expect_result(verifier, node, ir_with_dtype(verifier->context, node->type, DTYPE_U32));
 }
 
+// The op that made a buffer, which an arm may have passed on.
+static enum ir_op origin_of(const struct verifier *verifier, const struct ir_node *buffer) {
+    for (const struct enclosing *outer = verifier->enclosing; outer; outer = outer->outer)
+        for (int i = 0; outer->node->op == OP_ARM && buffer->op == OP_PARAMETER && i < outer->node->operand_count; i++)
+            if (outer->node->body->parameters.items[i] == buffer)
+                return outer->node->operands[i]->op;
+    return buffer->op;
+}
+
 bool verify_rule_launch(struct verifier *verifier, const struct ir_node *node) {
     const struct ir_function *kernel = map_get_string(&verifier->kernels, node->launch.kernel);
     VERIFY(kernel, "no kernel is named '%s'", node->launch.kernel);
@@ -59,7 +78,7 @@ bool verify_rule_launch(struct verifier *verifier, const struct ir_node *node) {
         return false;
     for (int i = 0; i < node->operand_count; i++) {
         const struct ir_type *parameter = kernel->body->parameters.items[i]->type;
-        enum ir_op origin = node->operands[i]->op;
+        enum ir_op origin = origin_of(verifier, node->operands[i]);
         if (!expect_operand(verifier, node, i, ir_with_constant(verifier->context, parameter, false)))
             return false;
         VERIFY(parameter->constant || (origin != OP_INPUT && origin != OP_WEIGHT),

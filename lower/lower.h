@@ -38,6 +38,8 @@ struct lower_options {
         int rows, columns, stages, splits;
     } contract;
     int sm_count;
+    int unforked;  // One set of schedules serves all of every range.
+    bool is_arm;   // Set by the fork pass: the graph is one of several that share their weights.
     int candidate; // Takes each kernel's nth best candidate by the cost model, or its last.
     const struct tuned_kernel *tuned;
     int tuned_count;

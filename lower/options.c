@@ -15,6 +15,7 @@ static const struct {
     {"contract.splits", offsetof(struct lower_options, contract.splits), 16},
     {"candidate", offsetof(struct lower_options, candidate), 1024},
     {"sm_count", offsetof(struct lower_options, sm_count), 1024},
+    {"unforked", offsetof(struct lower_options, unforked), 1},
 };
 
 bool lower_options_set(struct lower_options *options, const char *key, const char *value, struct error *error) {
@@ -40,6 +41,6 @@ bool lower_options_set(struct lower_options *options, const char *key, const cha
     }
     return error_set(error,
                      "unknown setting '%s'; the lowering's settings are contract.loop, contract.rows, "
-                     "contract.columns, contract.stages, contract.splits, candidate and sm_count",
+                     "contract.columns, contract.stages, contract.splits, candidate, sm_count and unforked",
                      key);
 }

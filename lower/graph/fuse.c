@@ -3,6 +3,7 @@
 
 #include "ir/control.h"
 #include "ir/port.h"
+#include "ir/state.h"
 #include "lower/graph/fusion.h"
 
 void fuse_piece(struct host_writer *host, const struct ir_module *graph, struct ir_node *const *buffers) {
@@ -27,10 +28,12 @@ void fuse_piece(struct host_writer *host, const struct ir_module *graph, struct 
     host->kernels = fusion.kernels;
 }
 
-static struct ir_node *declare_port(struct ir_builder *host, const struct ir_node *node) {
+struct ir_node *fuse_declare_port(struct ir_builder *host, const ir_nodes *states, const struct ir_node *node) {
     const struct ir_type *tensor = ir_port_storage(node);
-    return ir_emit(host, (struct ir_node){node->op == OP_INPUT ? OP_INPUT : OP_RESULT, .port = node->port,
-                                          .type = ir_buffer_type(host->context, tensor->dtype, tensor->shape, NULL)});
+    const struct index_list *strides = ir_state_strides(ir_state_of(states, node), tensor->shape);
+    return ir_emit(host,
+                   (struct ir_node){node->op == OP_INPUT ? OP_INPUT : OP_RESULT, .port = node->port,
+                                    .type = ir_buffer_type(host->context, tensor->dtype, tensor->shape, strides)});
 }
 
 static bool fuse(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
@@ -40,11 +43,12 @@ static bool fuse(const struct ir_module *in, struct ir_module *out, const struct
     out->target = options->gpu->target;
     struct host_writer host = {ir_build_main(out), options, {&out->arena}};
     struct ir_node **buffers = ARENA_ARRAY(&out->arena, struct ir_node *, in->node_count);
+    ir_nodes states = ir_states(&out->arena, in);
     bool is_straight = !ir_has_control(in);
     ir_for_nodes (node, in->main.body) {
         if (node->op == OP_INPUT || node->op == OP_OUTPUT)
-            buffers[node->id] = declare_port(&host.builder, node);
-        else if (is_straight && (node->op == OP_REQUIRE || node->op == OP_NOTE))
+            buffers[node->id] = fuse_declare_port(&host.builder, &states, node);
+        else if (node->op == OP_STATE || (is_straight && (node->op == OP_REQUIRE || node->op == OP_NOTE)))
             ir_emit(&host.builder, *node);
     }
     if (is_straight)

@@ -11,6 +11,9 @@ struct host_writer {
     struct map kernels;
 };
 
+// Emits the host's `input` or `result` for a graph's `input` or `output`. `states` are the graph's.
+struct ir_node *fuse_declare_port(struct ir_builder *host, const ir_nodes *states, const struct ir_node *node);
+
 // In both, `buffers` has the host's buffer for each `input` and `output`, by node id.
 
 // Writes the kernels and launches of a graph that has no control flow.

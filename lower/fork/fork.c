@@ -1,0 +1,124 @@
+// The fork pass: fuses each arm, does away with those that come out like their neighbours, and links the rest.
+#include "lower/fork/fork.h"
+
+#include "ir/control.h"
+#include "support/text.h"
+
+#include <string.h>
+
+struct forker {
+    const struct ir_module *graph;
+    struct lower_options options;
+    struct arena *arena;
+    struct error *error;
+    int count;
+    struct fork_arm arms[FORK_MOST_ARMS];
+};
+
+static void release_arms(struct forker *forker) {
+    for (int i = 0; i < forker->count; i++)
+        ir_module_destroy(forker->arms[i].module);
+    forker->count = 0;
+}
+
+// Leaves no module in an arm whose shapes the model refuses.
+static bool lower_arms(struct forker *forker, const struct fork_cuts *cuts) {
+    // Narrower sizes may make an op trivial.
+    static const struct ir_pass *const passes[] = {&simplify_pass, &split_reductions_pass, &fuse_pass};
+    const struct ir_pipeline pipeline = {passes, COUNT_OF(passes), &forker->options};
+    release_arms(forker);
+    forker->count = fork_make_arms(forker->arena, forker->graph, cuts, forker->arms);
+    for (int i = 0; i < forker->count; i++) {
+        struct ir_module *narrow = fork_narrow(forker->graph, &forker->arms[i]);
+        if (!narrow)
+            continue;
+        forker->arms[i].module = ir_run_pipeline(narrow, &pipeline, forker->error);
+        ir_module_destroy(narrow);
+        if (!forker->arms[i].module)
+            return false;
+    }
+    return true;
+}
+
+// Each launch's schedule, as the cost model would choose it. Tuning must not move the cuts, or it would rename the
+// kernels that it refers to.
+static const char *list_schedules(const struct forker *forker, struct ir_module *arm) {
+    struct lower_options options = forker->options;
+    options.candidate = options.tuned_count = 0;
+    struct ir_pipeline pipeline = lower_pipeline(IR_LOOP, IR_TILE_LEVEL, &options);
+    struct ir_module *scheduled = ir_run_pipeline(arm, &pipeline, forker->error);
+    if (!scheduled)
+        return NULL;
+    struct map lines = {forker->arena};
+    for (int i = 0; i < scheduled->kernels.count; i++) {
+        const struct ir_function *kernel = scheduled->kernels.items[i];
+        map_put_string(&lines, kernel->name, arena_format(forker->arena, "%s %d\n", kernel->schedule, kernel->threads));
+    }
+    struct text list = {forker->arena};
+    ir_for_nodes (node, scheduled->main.body)
+        if (node->op == OP_LAUNCH)
+            text_put(&list, map_get_string(&lines, node->launch.kernel));
+    ir_module_destroy(scheduled);
+    return text_string(&list);
+}
+
+static bool remove_needless_arms(const struct forker *forker, struct fork_cuts *cuts) {
+    const char *next = NULL;
+    for (int i = forker->count; i-- > 0;) {
+        struct ir_module *module = forker->arms[i].module;
+        const char *schedules = module ? list_schedules(forker, module) : NULL;
+        if (module && !schedules)
+            return false;
+        if (next && (!module || !strcmp(schedules, next)))
+            fork_remove_arm(cuts, i);
+        next = module ? schedules : next;
+    }
+    return true;
+}
+
+static int arm_count(const struct fork_cuts *cuts) {
+    return cuts->pin_count + cuts->cut_count + 1;
+}
+
+// Leaves no arms if one would be enough.
+static bool make_arms(struct forker *forker) {
+    struct fork_cuts cuts = fork_choose_cuts(forker->graph);
+    if (arm_count(&cuts) > 1 && !(lower_arms(forker, &cuts) && remove_needless_arms(forker, &cuts)))
+        return false;
+    if (arm_count(&cuts) == 1)
+        release_arms(forker);
+    else if (arm_count(&cuts) < forker->count && !lower_arms(forker, &cuts))
+        return false;
+    int kept = 0;
+    for (int i = 0; i < forker->count; i++)
+        if (forker->arms[i].module)
+            forker->arms[kept++] = forker->arms[i];
+    forker->count = kept;
+    return true;
+}
+
+static bool lower_whole(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
+                        struct error *error) {
+    struct ir_module *split = ir_module_create_like(in, IR_GRAPH);
+    bool is_done = split_reductions_pass.run(in, split, options, error);
+    ir_prune(split);
+    is_done = is_done && fuse_pass.run(split, out, options, error);
+    ir_module_destroy(split);
+    return is_done;
+}
+
+static bool fork_ranges(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
+                        struct error *error) {
+    struct forker forker = {in, *options, &out->arena, error};
+    forker.options.is_arm = true;
+    bool may_fork = options->gpu && !options->naive && !options->unforked && !ir_has_control(in);
+    bool is_done = !may_fork || make_arms(&forker);
+    if (is_done && forker.count)
+        fork_link(out, in, forker.count, forker.arms);
+    else if (is_done)
+        is_done = lower_whole(in, out, options, error);
+    release_arms(&forker);
+    return is_done;
+}
+
+const struct ir_pass fork_pass = {"fork", IR_GRAPH, IR_LOOP, fork_ranges};
