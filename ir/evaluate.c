@@ -124,6 +124,10 @@ static uint32_t first_axes(int64_t count) {
     return (1U << count) - 1;
 }
 
+static bool is_ordered(enum ir_op op) {
+    return op == OP_SCAN || op == OP_SORT || op == OP_SCATTER;
+}
+
 static uint32_t varying_axes(const struct value *value) {
     const struct ir_node *node = value->node;
     uint32_t axes = 0;
@@ -131,6 +135,9 @@ static uint32_t varying_axes(const struct value *value) {
     case OP_INPUT:
     case OP_LITERAL:
     case OP_SOURCE:
+    case OP_SCAN:
+    case OP_SORT:
+    case OP_SCATTER:
     case OP_CONTRACT: return first_axes(value->rank);
     case OP_INDEX: index_visit(node->index, note_axis, &axes); return axes;
     case OP_HOLDS: return axes_of(node->guards, UINT32_MAX);
@@ -168,7 +175,7 @@ static void store_if_reread(struct value *value, int64_t reads) {
 
 static void decide_storage(struct value *value) {
     enum ir_op op = value->node->op;
-    bool combines = op == OP_REDUCE || op == OP_CONTRACT;
+    bool combines = op == OP_REDUCE || op == OP_CONTRACT || is_ordered(op);
     value->varying = varying_axes(value);
     value->arithmetic = ir_op_has(op, IR_POINTWISE) && op != OP_CAST && op != OP_BITCAST;
     for (int i = 0; i < value->node->operand_count; i++) {
@@ -224,6 +231,8 @@ static bool compute(const struct evaluation *evaluation, struct value *value, co
     bool done = value->owned != NULL;
     if (done && value->node->op == OP_CONTRACT)
         done = evaluate_contract(value, shape, value->owned);
+    else if (done && is_ordered(value->node->op))
+        done = !length || evaluate_ordered(value, value->owned);
     else if (done && value->node->op == OP_REDUCE)
         evaluate_reduce(value, shape, value->owned);
     else if (done)

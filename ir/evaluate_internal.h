@@ -73,5 +73,7 @@ void evaluate_pointwise(const struct ir_node *node, union elements *operands, in
 // These write the corner that `shape` covers, densely. A contraction fails only for lack of memory.
 void evaluate_reduce(const struct value *value, const int64_t *shape, unsigned char *out);
 bool evaluate_contract(const struct value *value, const int64_t *shape, unsigned char *out);
+// Writes all of a scan, a sort or a scatter, densely. It fails only for lack of memory.
+bool evaluate_ordered(const struct value *value, unsigned char *out);
 
 #endif

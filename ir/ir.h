@@ -14,6 +14,8 @@ enum ir_op {
 };
 
 enum { IR_MAX_ATTRIBUTES = 5, IR_MANY_OPERANDS = 1 << 20 };
+// The most keys in a row of a graph's `sort`, and of one that a block holds.
+enum { IR_LONGEST_SORT = 1 << 30, IR_LONGEST_ORDER = 4096 };
 
 // Where an op may stand. A kernel's place is 1 << its level.
 enum ir_place { IR_IN_GRAPH = 1, IR_IN_LOOP = 2, IR_IN_TILE = 4, IR_IN_THREAD = 8, IR_IN_HOST = 16 };
@@ -85,12 +87,13 @@ struct ir_node {
         struct { const char *output, *input; int64_t axis, capacity; } state;
         struct { const struct index_list *guards, *symbols, *values; } arm;
         struct { const char *file; int64_t offset, hash; } source;
-        // view, gather, load, reload, store, copy, bulk_copy
+        // view, gather, load, reload, store, atomic, copy, bulk_copy
         struct {
             const struct index_list *coordinates, *guards;
-            union { union scalar fill; const struct layout *layout; };
+            union { union scalar fill; const struct layout *layout; int64_t combine; };
         } access;
         struct { int64_t combine, axes; } reduce;
+        struct { int64_t combine, axis, axes, distinct; } scatter;
         struct { int64_t batch, depth, tf32; } contract;
         struct { int64_t batch, zero_nan, tf32; } attention;
         struct { const struct index_list *variables; int64_t zero_nan; } attend;
@@ -98,6 +101,7 @@ struct ir_node {
         struct { const struct index *offset; const struct index_list *sizes, *strides, *box; int64_t swizzle; } tensor_map;
         struct { const struct index_list *variables; int64_t combine; } fold;
         struct { const struct index_list *variables; int64_t tf32; } dot;
+        struct { const struct index_list *variables; int64_t run; } order;
         struct { const struct index_list *variables; const struct index *value; } let;
         struct { int64_t first_warp, warps, registers; } role;
         struct { int64_t combine, axis; } combine;
@@ -105,6 +109,7 @@ struct ir_node {
         struct { const struct index *step; int64_t ahead; } turn; // acquire, wait, release
         struct { int64_t row, column; } read; // slice too
         struct { const struct index *counter; int64_t count; } arrival;
+        struct { int64_t offset, combine; } atomic; // atomic_global
         struct { int64_t id, threads; } barrier;
         struct { int64_t offset, shared_offset, bytes; } cp_async;
         struct { int64_t offset, transpose; } ldmatrix;
@@ -155,6 +160,8 @@ const char *ir_level_name(enum ir_level level);
 // Returns IR_LEVEL_COUNT for an unknown name.
 enum ir_level ir_level_from_name(const char *name);
 bool ir_op_has(enum ir_op op, enum ir_op_flag flag);
+// Whether `atomic` can combine elements of this type so.
+bool ir_has_atomic(enum ir_op combine, enum dtype dtype);
 
 struct ir_module *ir_module_create(struct ir_context *context, enum ir_level level);
 // An empty module with the target, storage type and symbols of `model`.

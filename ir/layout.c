@@ -192,11 +192,15 @@ struct layout layout_blocked(int axis, int run, int extent, int warps) {
 }
 
 struct layout layout_without_axis(const struct layout *layout, int axis) {
+    return layout_cropped(layout, axis, 1);
+}
+
+struct layout layout_cropped(const struct layout *layout, int axis, int extent) {
     struct layout result = {0};
     for (int input = 0; input < LAYOUT_INPUTS; input++) {
         for (int bit = 0; bit < layout->counts[input]; bit++) {
             struct point basis = layout->bases[input][bit];
-            basis.at[axis] = 0;
+            basis.at[axis] %= extent;
             if (input != LAYOUT_REGISTER || !point_is_zero(basis))
                 result.bases[input][result.counts[input]++] = basis;
         }

@@ -71,6 +71,8 @@ void layout_clear(struct layout *layout, enum layout_input input);
 struct layout layout_blocked(int axis, int run, int extent, int warps);
 // The layout of a tile whose `axis` has been combined away.
 struct layout layout_without_axis(const struct layout *layout, int axis);
+// The layout of the first `extent` elements along `axis`, a power of two. Threads that held only others repeat these.
+struct layout layout_cropped(const struct layout *layout, int axis, int extent);
 // The accumulator of mma.sync or wgmma. Each warp holds a `part` of the fragment; warps stack down rows first.
 struct layout layout_accumulator(struct point part, struct point warps);
 // Whether the first registers and the lanes are those of a tensor-core accumulator.

@@ -40,3 +40,8 @@ enum ir_level ir_level_from_name(const char *name) {
 bool ir_op_has(enum ir_op op, enum ir_op_flag flag) {
     return (ir_ops[op].flags & flag) != 0;
 }
+
+bool ir_has_atomic(enum ir_op combine, enum dtype dtype) {
+    return (combine == OP_ADD || combine == OP_MIN || combine == OP_MAX) && dtype_is_integer(dtype) &&
+           dtype_size(dtype) >= 4;
+}
