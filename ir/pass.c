@@ -71,6 +71,8 @@ struct ir_module *ir_run_pipeline(struct ir_module *module, const struct ir_pipe
             ir_module_destroy(next);
             return NULL;
         }
+        if (pipeline->observe && pipeline->passes[i]->reads != pipeline->passes[i]->writes)
+            pipeline->observe(pipeline->state, next);
         current = next;
     }
     return current;

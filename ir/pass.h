@@ -21,6 +21,9 @@ struct ir_pipeline {
     int count;
     const struct lower_options *options;
     bool paranoid; // Verify, print and parse back after every pass, not only verify at level boundaries.
+    // Is shown the module each time that it reaches a new level. May be NULL.
+    void (*observe)(void *state, const struct ir_module *module);
+    void *state;
 };
 
 // Refuses a pipeline that does not chain from the module's level, before it runs anything. Each pass's output is

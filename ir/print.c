@@ -413,6 +413,37 @@ void ir_print_kernel_key(struct text *text, const struct ir_function *kernel) {
     print_kernel(text, kernel, false);
 }
 
+void ir_print_kernel(struct text *text, const struct ir_function *kernel) {
+    text_format(text, "kernel %s", kernel->name);
+    print_kernel(text, kernel, true);
+}
+
+void ir_print_located_nodes(struct arena *arena, const struct ir_module *graph,
+                            void (*take)(void *state, const struct ir_node *node, const char *text), void *state) {
+    struct text line = {arena};
+    struct printer printer = printer_for(&line, &graph->main, false);
+    VECTOR(const struct ir_region *) regions = {0};
+    VECTOR_PUSH(arena, &regions, graph->main.body);
+    for (int i = 0; i < regions.count; i++) {
+        ir_for_nodes (node, regions.items[i]) {
+            if (node->body)
+                VECTOR_PUSH(arena, &regions, node->body);
+            if (!node->location || !node->operand_count)
+                continue;
+            line.length = 0;
+            print_node(&printer, node);
+            take(state, node, line.bytes);
+        }
+    }
+}
+
+void ir_add_source(struct text *sources, const char *location) {
+    if (location && sources->length)
+        text_put(sources, "\n");
+    for (const char *at = location; at && *at; at++)
+        text_append(sources, *at == '\n' ? " " : at, 1);
+}
+
 void ir_print_module(struct text *text, const struct ir_module *module) {
     text_format(text, IR_TEXT_MAGIC " %d\nlevel %s\n", IR_TEXT_VERSION, ir_level_name(module->level));
     if (module->target.sm)

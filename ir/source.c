@@ -42,6 +42,13 @@ void ir_source_done(const struct ir_context *context, const void *bytes, int64_t
     }
 }
 
+const char *ir_source_path(const struct ir_context *context, int index) {
+    const struct ir_source_file *source = context->source_files;
+    for (; source && index > 0; index--)
+        source = source->next;
+    return source ? source->path : NULL;
+}
+
 int64_t ir_source_hash(const void *bytes, int64_t length) {
     return (int64_t)(hash_bytes(bytes, (size_t)length) >> 1);
 }

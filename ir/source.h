@@ -10,6 +10,8 @@ const void *ir_source_map(struct ir_context *context, const char *file, int64_t 
                           struct error *error);
 // Lets the system drop the pages of a range that ir_source_map gave. They can still be read.
 void ir_source_done(const struct ir_context *context, const void *bytes, int64_t length);
+// The path of each file that has been mapped, counting from 0; NULL after the last.
+const char *ir_source_path(const struct ir_context *context, int index);
 // What a `source` node records, so that text whose file has since changed is refused.
 int64_t ir_source_hash(const void *bytes, int64_t length);
 void ir_sources_release(struct ir_context *context);

@@ -1,6 +1,10 @@
 // Writes the scalar code for one element of a tensor. Views fold into the coordinates on the way to a load.
 #include "lower/graph/element.h"
 
+#include "ir/text.h"
+
+#include <string.h>
+
 #include "ir/origin.h"
 #include "lower/graph/approximate.h"
 
@@ -34,15 +38,30 @@ struct ir_node *element_load(struct kernel_writer *writer, struct ir_node *buffe
     return ir_cast(builder, load, element_dtype(buffer));
 }
 
+static void credit_name(struct kernel_writer *writer, const char *name) {
+    if (map_get_string(&writer->named, name))
+        return;
+    map_put_string(&writer->named, name, name);
+    ir_add_source(&writer->sources, name);
+}
+
+static const char *absorbed_nodes(const struct ir_node *tensor) {
+    for (int i = 0; ir_ops[tensor->op].attributes[i].name; i++)
+        if (!strcmp(ir_ops[tensor->op].attributes[i].name, "sources"))
+            return tensor->attributes[i].string;
+    return "";
+}
+
 void element_credit(struct kernel_writer *writer, const struct ir_node *tensor) {
     writer->builder.location = tensor->location;
-    if (!tensor->location || !tensor->operand_count || map_get_string(&writer->named, tensor->location))
-        return;
-    map_put_string(&writer->named, tensor->location, tensor);
-    if (writer->sources.length)
-        text_put(&writer->sources, "\n");
-    for (const char *at = tensor->location; *at; at++)
-        text_append(&writer->sources, *at == '\n' ? " " : at, 1);
+    const char *absorbed = absorbed_nodes(tensor);
+    while (*absorbed) {
+        size_t length = strcspn(absorbed, "\n");
+        credit_name(writer, arena_substring(writer->fusion->arena, absorbed, length));
+        absorbed += length + (absorbed[length] != '\0');
+    }
+    if (tensor->location && tensor->operand_count)
+        credit_name(writer, tensor->location);
 }
 
 // Only a product with no other user may skip its rounding, or x * s - max(x * s) could come out above zero.

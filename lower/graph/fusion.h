@@ -17,6 +17,39 @@ struct sink {
     const struct index *start;         // Along the concat's axis.
 };
 
+// fusion_reasons.c puts these into words.
+enum reason {
+    // Why a value is stored.
+    REASON_READ_LATER,
+    REASON_FACTOR,
+    REASON_READ_OFTEN,
+    REASON_TOO_COSTLY,
+    REASON_OUTPUT,
+    REASON_CONCAT,
+    // Why a value does not join a group.
+    REASON_NAIVE,
+    REASON_GROUP_FULL,
+    REASON_ELSEWHERE,
+    REASON_OPERANDS_DISAGREE,
+    REASON_PADS,
+    REASON_TAKES_PART,
+    REASON_REPEATS,
+    REASON_MAP,
+    REASON_ACROSS_ROWS,
+    REASON_OTHER_COLUMNS,
+    REASON_MOVES,
+    REASON_PRODUCT,
+    REASON_HAS_TWIN,
+    REASON_TWIN_DIFFERS,
+    REASON_TWIN_NOT_WEIGHT,
+    REASON_COUNT
+};
+
+struct refusal {
+    const struct ir_node *node;
+    enum reason reason;
+};
+
 struct group {
     int order; // From 1.
     struct ir_node *root;
@@ -24,6 +57,7 @@ struct group {
     ir_nodes members;                        // In graph order.
     int loads;                               // Roughly how many buffers its members read.
     VECTOR(struct sink) sinks;
+    VECTOR(struct refusal) refusals;
     bool has_twin; // A second contraction of the root's first operand is a member.
 };
 
@@ -45,6 +79,7 @@ struct value_plan {
     struct group *group;
     const struct index *row, *column; // The element's place in the group, over the value's own axes.
     int latest;                       // The order of the last group that reading this value depends on.
+    enum reason refusal;              // Of a place with no membership.
 
     struct inline_cost cost;
     bool feeds_vectors;           // It is used only, through cheap ops, as the vector of matrix-vector products.
@@ -59,6 +94,9 @@ struct value_plan {
     const struct ir_node *read_as; // and through which operand.
     struct ir_node *stored_as;     // Its 16-bit cast, if that is stored in its place.
     struct ir_node *buffer;        // On the host. For an output node, its result.
+
+    enum reason need;                   // Why it is stored, if it is,
+    const struct ir_node *first_loader; // and the root of the first group that loads it.
 };
 
 struct fusion {
@@ -101,6 +139,11 @@ void fusion_choose_stores(struct fusion *fusion);
 const struct ir_type *fusion_buffer_type(const struct fusion *fusion, const struct ir_node *value, int axis);
 // The host buffer of a weight. `contract` is the contraction that packs it, or NULL.
 struct ir_node *fusion_weight(struct fusion *fusion, const struct ir_node *value, const struct ir_node *contract);
+
+// fusion_reasons.c
+
+void fusion_refuse(const struct fusion *fusion, struct group *group, const struct ir_node *node, enum reason reason);
+void fusion_write_reasons(struct fusion *fusion, const struct group *group);
 
 // fusion_kernel.c
 

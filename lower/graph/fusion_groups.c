@@ -2,8 +2,6 @@
 #include "ir/fold.h"
 #include "lower/graph/fusion.h"
 
-#include <string.h>
-
 // The first two bound the size of a kernel, and the depth of recursion in writing one.
 enum {
     MOST_MEMBERS = 160,
@@ -135,13 +133,14 @@ static bool assemble(struct fusion *fusion, const struct ir_node *concat) {
     return true;
 }
 
-static void put_in_memory(struct fusion *fusion, struct ir_node *node) {
+static void put_in_memory(struct fusion *fusion, struct ir_node *node, enum reason need) {
     struct value_plan *plan = plan_of(fusion, node);
     if (is_given(fusion, node) || plan->membership == MEMBER_SPREAD || plan->assembled || assemble(fusion, node))
         return;
     if (!plan->group)
         start_group(fusion, node);
     plan->pinned = true;
+    plan->need = need;
 }
 
 static void add_up_costs(const struct fusion *fusion, const struct ir_node *node) {
@@ -165,12 +164,17 @@ static void add_up_costs(const struct fusion *fusion, const struct ir_node *node
     plan->cost.map_growth = largest > MOST_MAP_GROWTH ? largest : plan->cost.map_growth * largest;
 }
 
+static struct value_plan no_place(enum reason refusal) {
+    return (struct value_plan){MEMBER_OF_NONE, .refusal = refusal};
+}
+
 // Names the membership that a row and a column give a value, if any.
 static struct value_plan classify(const struct group *group, const struct ir_node *node, struct value_plan place) {
     const struct index_list *shape = node->type->shape;
     const struct index *rows = index_list_product(group->rows), *columns = index_list_product(group->columns);
     const struct index *count = tensor_count(node), *zero = index_constant(shape->pool, 0);
     place.membership = MEMBER_OF_NONE;
+    place.refusal = REASON_MAP;
     if (place.row->size + (place.column ? place.column->size : 0) > IR_MAX_MAP_SIZE)
         return place;
     if (!place.column && count == rows) {
@@ -194,24 +198,30 @@ static struct value_plan place_pointwise(const struct fusion *fusion, const stru
         const struct value_plan *operand = plan_of(fusion, node->operands[i]);
         if (operand->latest < group->order)
             continue;
-        if (operand->group != group || (place.row && place.row != operand->row) ||
+        if (operand->group != group)
+            return no_place(REASON_ELSEWHERE);
+        if ((place.row && place.row != operand->row) ||
             (place.column && operand->column && place.column != operand->column))
-            return (struct value_plan){MEMBER_OF_NONE};
+            return no_place(REASON_OPERANDS_DISAGREE);
         place.row = operand->row;
         place.column = operand->column ? operand->column : place.column;
     }
-    return place.row ? classify(group, node, place) : place;
+    return place.row ? classify(group, node, place) : no_place(REASON_ELSEWHERE);
 }
 
 static struct value_plan place_view(const struct fusion *fusion, const struct group *group,
                                     const struct ir_node *node) {
     const struct value_plan *operand = plan_of(fusion, node->operands[0]);
     if (operand->group != group || node->access.guards->count)
-        return (struct value_plan){MEMBER_OF_NONE};
+        return no_place(operand->group != group ? REASON_ELSEWHERE : REASON_PADS);
     const struct index_list *coordinates = node->access.coordinates;
-    return classify(group, node,
-                    (struct value_plan){.row = index_at(operand->row, coordinates),
-                                        .column = operand->column ? index_at(operand->column, coordinates) : NULL});
+    struct value_plan place =
+        classify(group, node,
+                 (struct value_plan){.row = index_at(operand->row, coordinates),
+                                     .column = operand->column ? index_at(operand->column, coordinates) : NULL});
+    int64_t growth = index_typical(tensor_count(node)) - index_typical(tensor_count(node->operands[0]));
+    place.refusal = growth > 0 ? REASON_REPEATS : growth < 0 ? REASON_TAKES_PART : place.refusal;
+    return place;
 }
 
 // A second reduction joins if it runs over the same columns.
@@ -220,30 +230,45 @@ static struct value_plan place_reduction(const struct fusion *fusion, const stru
     const struct value_plan *operand = plan_of(fusion, node->operands[0]);
     const struct index_list *axes = index_identity(node->operands[0]->type->shape);
     if (operand->group != group || operand->membership != MEMBER_BY_ELEMENT)
-        return (struct value_plan){MEMBER_OF_NONE};
+        return no_place(REASON_ACROSS_ROWS);
     for (int i = node->type->shape->count; i < axes->count; i++)
         if (index_uses(operand->row, axes->items[i]))
-            return (struct value_plan){MEMBER_OF_NONE};
+            return no_place(REASON_OTHER_COLUMNS);
     struct value_plan place = classify(group, node, (struct value_plan){.row = operand->row});
-    return place.membership == MEMBER_BY_ROW ? place : (struct value_plan){MEMBER_OF_NONE};
+    return place.membership == MEMBER_BY_ROW ? place : no_place(REASON_OTHER_COLUMNS);
+}
+
+static struct value_plan place_in(const struct fusion *fusion, const struct group *group, const struct ir_node *node) {
+    if (fusion->options->naive)
+        return no_place(REASON_NAIVE);
+    if (group->members.count >= MOST_MEMBERS || group->loads >= MOST_GROUP_LOADS)
+        return no_place(REASON_GROUP_FULL);
+    if (ir_op_has(node->op, IR_POINTWISE))
+        return place_pointwise(fusion, group, node);
+    if (node->op == OP_VIEW)
+        return place_view(fusion, group, node);
+    return node->op == OP_REDUCE ? place_reduction(fusion, group, node) : no_place(REASON_MOVES);
+}
+
+static bool reads_member(const struct fusion *fusion, const struct group *group, const struct ir_node *node) {
+    for (int i = 0; i < node->operand_count; i++)
+        if (plan_of(fusion, node->operands[i])->group == group)
+            return true;
+    return false;
 }
 
 static bool join_latest_group(struct fusion *fusion, struct ir_node *node) {
     int latest = plan_of(fusion, node)->latest;
-    if (!latest || fusion->options->naive)
+    if (!latest)
         return false;
     struct group *group = fusion->groups.items[latest - 1];
-    if (group->members.count >= MOST_MEMBERS || group->loads >= MOST_GROUP_LOADS)
+    struct value_plan place = place_in(fusion, group, node);
+    if (place.membership == MEMBER_OF_NONE) {
+        // What only follows a refused value is kept out by that same refusal.
+        if (reads_member(fusion, group, node))
+            fusion_refuse(fusion, group, node, place.refusal);
         return false;
-    struct value_plan place = {MEMBER_OF_NONE};
-    if (ir_op_has(node->op, IR_POINTWISE))
-        place = place_pointwise(fusion, group, node);
-    else if (node->op == OP_VIEW)
-        place = place_view(fusion, group, node);
-    else if (node->op == OP_REDUCE)
-        place = place_reduction(fusion, group, node);
-    if (place.membership == MEMBER_OF_NONE)
-        return false;
+    }
     for (int i = 0; i < node->operand_count; i++)
         group->loads -=
             plan_of(fusion, node->operands[i])->group == group && (!i || node->operands[i] != node->operands[i - 1]);
@@ -266,7 +291,9 @@ static void plan_factor(struct fusion *fusion, const struct ir_node *product, st
     struct value_plan *plan = plan_of(fusion, base);
     if (fusion_is_packed(fusion, operand) || is_prologue(fusion, product, base))
         return;
-    put_in_memory(fusion, base);
+    put_in_memory(fusion, base, REASON_FACTOR);
+    if (plan->group)
+        fusion_refuse(fusion, plan->group, product, REASON_PRODUCT);
     if (!plan->reader) {
         plan->reader = product;
         plan->read_as = operand;
@@ -276,16 +303,22 @@ static void plan_factor(struct fusion *fusion, const struct ir_node *product, st
 // Two products of one operand with weights of one shape, such as a gate and what it gates, share a kernel.
 static bool join_twin(struct fusion *fusion, struct ir_node *node) {
     struct group *group = plan_of(fusion, node->operands[0])->first_product;
-    if (!group || group->has_twin || fusion->options->naive || group->loads >= MOST_GROUP_LOADS)
+    if (!group || fusion->options->naive)
         return false;
     const struct ir_node *root = group->root;
-    if (root->type != node->type || root->operands[1]->type != node->operands[1]->type ||
-        memcmp(&root->contract, &node->contract, sizeof node->contract) != 0 ||
-        !fusion_is_packed(fusion, root->operands[1]) || !fusion_is_packed(fusion, node->operands[1]))
-        return false;
-    group->has_twin = true;
-    enrol(fusion, node, group, *plan_of(fusion, root));
-    return true;
+    if (group->has_twin || group->loads >= MOST_GROUP_LOADS) {
+        fusion_refuse(fusion, group, node, group->has_twin ? REASON_HAS_TWIN : REASON_GROUP_FULL);
+    } else if (!fusion_is_packed(fusion, root->operands[1]) || !fusion_is_packed(fusion, node->operands[1])) {
+        fusion_refuse(fusion, group, node, REASON_TWIN_NOT_WEIGHT);
+    } else if (root->type != node->type || root->operands[1]->type != node->operands[1]->type ||
+               root->contract.batch != node->contract.batch || root->contract.depth != node->contract.depth ||
+               root->contract.tf32 != node->contract.tf32) {
+        fusion_refuse(fusion, group, node, REASON_TWIN_DIFFERS);
+    } else {
+        group->has_twin = true;
+        enrol(fusion, node, group, *plan_of(fusion, root));
+    }
+    return plan_of(fusion, node)->group != NULL;
 }
 
 static void plan_product(struct fusion *fusion, struct ir_node *node) {
@@ -331,7 +364,7 @@ static void plan_value(struct fusion *fusion, struct ir_node *node) {
     struct value_plan *plan = plan_of(fusion, node);
     if (view_expands(node) && !plan->feeds_vectors &&
         plan_of(fusion, node->operands[0])->cost.operations > MOST_REPEATED_OPERATIONS)
-        put_in_memory(fusion, node->operands[0]);
+        put_in_memory(fusion, node->operands[0], REASON_READ_OFTEN);
     add_up_costs(fusion, node);
     if (join_latest_group(fusion, node))
         return;
@@ -339,6 +372,7 @@ static void plan_value(struct fusion *fusion, struct ir_node *node) {
     bool reduces = node->op == OP_REDUCE && !(plan->feeds_vectors && is_short_total(node));
     // An output with other users is written at once, so that they can join its kernel.
     bool is_wanted = plan->is_output && fusion->users[node->id] > 1 && node->operand_count && node->op != OP_VIEW;
+    plan->need = !reduces && costs_too_much(fusion, node) ? REASON_TOO_COSTLY : REASON_READ_LATER;
     if (reduces || is_wanted || costs_too_much(fusion, node) ||
         (fusion->options->naive && node->operand_count && node->op != OP_VIEW))
         start_group(fusion, node);

@@ -245,6 +245,7 @@ void fusion_write_kernel(struct fusion *fusion, const struct group *group) {
     writer->builder = ir_build_kernel(module, "", &writer->kernel);
     write_body(&self);
     const char *name = name_kernel(fusion, group, writer->kernel);
+    fusion_write_reasons(fusion, group);
     ir_emit(&fusion->host,
             (struct ir_node){OP_LAUNCH, .operand_count = writer->arguments.count, .operands = writer->arguments.items,
                              .launch = {name, .sources = text_string(&writer->sources), .flops = self.product.flops}});

@@ -11,6 +11,7 @@ static void mark_read(const struct fusion *fusion, const struct group *reader, c
     seen[node->id] = reader->order;
     if (plan->group && plan->group->order < reader->order && (node->op != OP_VIEW || plan->pinned || plan->starts)) {
         plan->stored = true;
+        plan->first_loader = reader->root;
         return;
     }
     for (int i = 0; i < node->operand_count; i++)
