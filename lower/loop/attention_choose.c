@@ -59,6 +59,13 @@ static const struct index *steps_of(const struct attention *problem, const struc
     return index_ceil_div_by(axis_group_size(problem->keys), config->keys);
 }
 
+// A block whose share of the keys turns out to be empty adds nothing, so a ranged length splits as its typical one
+// does.
+static const struct index *typical_steps_of(const struct attention *problem, const struct attention_config *config) {
+    const struct index *steps = steps_of(problem, config);
+    return index_constant(steps->pool, index_typical(steps));
+}
+
 static double estimate_cycles(const struct tiler *tiler, const struct attention *problem,
                               const struct attention_config *config, double efficiency) {
     double blocks = (double)index_typical(axis_group_size(problem->batch)) * config->splits *
@@ -110,7 +117,7 @@ const struct attention_config *attention_choose(const struct tiler *tiler, const
             continue;
         for (config.splits = 1; config.splits <= (problem->causal || config.warps > 4 ? 1 : MOST_SPLITS);
              config.splits *= 2)
-            if (choice_can_split(steps_of(problem, &config), config.splits))
+            if (choice_can_split(typical_steps_of(problem, &config), config.splits))
                 VECTOR_PUSH(arena, &all,
                             (struct choice){attention_describe(arena, &config),
                                             {{config.queries, config.keys}},

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.golden.ranged import check_on, normal, refusal, save_model
+from tests.harness.golden import MAX_ERROR, precision_options
 
 PLAIN_PTX = ["--set", "codegen.cubin=0"]
 
@@ -76,3 +77,20 @@ def test_the_workspace_follows_the_shapes(compile_for, tmp_path):
         fixed = compile_for("sm_80", model, "--dim", f"n={n}", "--set", "contract.splits=1", *PLAIN_PTX)
         ranged = compile_for("sm_80", model, "--dim", f"n=1..4000:{n}", "--set", "contract.splits=1", *PLAIN_PTX)
         assert 0 < ranged.variant()["workspace_bytes"] <= 1.25 * fixed.variant()["workspace_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("arch", "precision", "queries", "loop"),
+    [("sm_80", "f32", 1, "fma"), ("sm_80", "f16", 1, "mma"), ("sm_90", "f16", 40, "wgmma.tma")],
+)
+def test_few_queries_split_a_ranged_number_of_keys(compile_for, tmp_path, arch, precision, queries, loop):
+    text = f"""(float[2, {queries}, 32] q, float[2, n, 32] k, float[2, n, 32] v) => (float y) {{
+        t = Transpose<perm = [0, 2, 1]>(k)  s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, v) }}"""
+    model = save_model(tmp_path / "model.onnx", text)
+    compiled = compile_for(arch, model, "--dim", "n=1..4096", *precision_options(precision))
+    (schedule,) = [k["schedule"] for k in compiled.variant()["kernels"] if k["schedule"].startswith("attention")]
+    assert schedule.startswith(f"attention.{loop} ")
+    assert "splits" in schedule
+    for n in (1, 70, 1024, 1500):
+        inputs = {"q": normal(2, queries, 32, scale=0.3), "k": normal(2, n, 32), "v": normal(2, n, 32, seed=1)}
+        check_on(compiled, model, inputs, MAX_ERROR[precision])
