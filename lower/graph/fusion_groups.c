@@ -1,5 +1,6 @@
 // Sorts a graph's values into groups, in one walk. fusion.h has the rules.
 #include "ir/fold.h"
+#include "ir/state.h"
 #include "lower/graph/fusion.h"
 
 // The first two bound the size of a kernel, and the depth of recursion in writing one.
@@ -114,6 +115,19 @@ static int add_sink(struct fusion *fusion, struct sink sink) {
     return group->order;
 }
 
+// Has each operand from `first` on written to its slice of a concat.
+static void write_parts(struct fusion *fusion, const struct ir_node *concat, int first) {
+    struct value_plan *plan = plan_of(fusion, concat);
+    const struct index *start = index_constant(fusion->host.pool, 0);
+    for (int i = 0; i < concat->operand_count; i++) {
+        int order = i < first ? 0 : add_sink(fusion, (struct sink){concat->operands[i], concat, start});
+        plan->latest = order > plan->latest ? order : plan->latest;
+        start = index_add(start, concat->operands[i]->type->shape->items[concat->integer]);
+    }
+    plan->assembled = true;
+    plan->cost = (struct inline_cost){0, 1, 1};
+}
+
 // A concat is written in place unless that takes more kernels than copying it would.
 static bool assemble(struct fusion *fusion, const struct ir_node *concat) {
     struct value_plan *plan = plan_of(fusion, concat);
@@ -122,15 +136,18 @@ static bool assemble(struct fusion *fusion, const struct ir_node *concat) {
         copies += !can_sink(plan_of(fusion, concat->operands[i]));
     if (concat->op != OP_CONCAT || plan->group || plan->assembled || copies > 1 || fusion->options->naive)
         return false;
-    const struct index *start = index_constant(fusion->host.pool, 0);
-    for (int i = 0; i < concat->operand_count; i++) {
-        int order = add_sink(fusion, (struct sink){concat->operands[i], concat, start});
-        plan->latest = order > plan->latest ? order : plan->latest;
-        start = index_add(start, concat->operands[i]->type->shape->items[concat->integer]);
-    }
-    plan->assembled = true;
-    plan->cost = (struct inline_cost){0, 1, 1};
+    write_parts(fusion, concat, 0);
     return true;
+}
+
+// A state's old part is already where its concat belongs. New parts with no kernel of their own may share one.
+static void grow_in_place(struct fusion *fusion, const struct ir_node *concat) {
+    for (int i = 1; i < concat->operand_count; i++) {
+        const struct value_plan *part = plan_of(fusion, concat->operands[i]);
+        if (!part->group && !part->assembled && !is_given(fusion, concat->operands[i]))
+            start_group(fusion, concat->operands[i]);
+    }
+    write_parts(fusion, concat, 1);
 }
 
 static void put_in_memory(struct fusion *fusion, struct ir_node *node, enum reason need) {
@@ -336,7 +353,7 @@ static void plan_product(struct fusion *fusion, struct ir_node *node) {
 static void plan_output(struct fusion *fusion, const struct ir_node *output) {
     struct ir_node *value = output->operands[0];
     struct value_plan *plan = plan_of(fusion, value);
-    if (index_is(tensor_count(value), 0))
+    if (index_is(tensor_count(value), 0) || plan->output == output)
         return;
     if (!is_given(fusion, value) && assemble(fusion, value)) {
         plan->output = output;
@@ -393,11 +410,23 @@ static void find_vector_feeds(const struct fusion *fusion) {
     }
 }
 
+// Gives the concat of each state that grows its output from the start.
+static void find_outputs(const struct fusion *fusion) {
+    ir_nodes states = ir_states(fusion->arena, fusion->graph);
+    ir_for_nodes (node, fusion->graph->main.body) {
+        if (node->op != OP_OUTPUT)
+            continue;
+        const struct ir_node *value = node->operands[0], *state = ir_state_of(&states, node);
+        plan_of(fusion, value)->is_output = true;
+        if (state && state->state.capacity && value->op == OP_CONCAT && value->integer == state->state.axis &&
+            ir_state_of(&states, value->operands[0]) == state)
+            plan_of(fusion, value)->output = node;
+    }
+}
+
 void fusion_form_groups(struct fusion *fusion) {
     find_vector_feeds(fusion);
-    ir_for_nodes (node, fusion->graph->main.body)
-        if (node->op == OP_OUTPUT)
-            plan_of(fusion, node->operands[0])->is_output = true;
+    find_outputs(fusion);
     ir_for_nodes (node, fusion->graph->main.body) {
         if (node->op == OP_OUTPUT)
             plan_output(fusion, node);
@@ -405,6 +434,8 @@ void fusion_form_groups(struct fusion *fusion) {
             continue;
         else if (is_given(fusion, node))
             plan_of(fusion, node)->cost = (struct inline_cost){0, 1, 1};
+        else if (plan_of(fusion, node)->output)
+            grow_in_place(fusion, node);
         else if (is_product(node))
             plan_product(fusion, node);
         else

@@ -175,12 +175,19 @@ static struct ir_node *copy_recipe(struct ir_builder *builder, const struct ir_n
     return copy;
 }
 
+// An arm with one row packs its weights as the arms with many do, so that they all share them.
+static bool may_be_tiled_elsewhere(const struct fusion *fusion, const struct ir_node *contract,
+                                   const struct ir_node *weights) {
+    return fusion->options->is_arm && !index_is(contraction_sizes(contract).free[weights == contract->operands[1]], 1);
+}
+
 struct ir_node *fusion_weight(struct fusion *fusion, const struct ir_node *value, const struct ir_node *contract) {
     struct ir_builder *host = &fusion->host;
     int keys[INDEX_MAX_RANK] = {0};
     for (int i = 0; contract && is_depthwise(fusion, contract) && i < contract->contract.batch; i++)
         keys[i] = 1;
-    bool padded = contract && !fusion_is_plain_sum(fusion, contract);
+    bool padded =
+        contract && (!fusion_is_plain_sum(fusion, contract) || may_be_tiled_elsewhere(fusion, contract, value));
     const struct ir_type *type = ir_buffer_type(host->context, value->type->dtype, value->type->shape,
                                                 nest_axes(value->type->shape, keys, value->type->dtype, padded));
     const void *key[] = {value, type};
