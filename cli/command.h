@@ -12,6 +12,7 @@ enum flag {
     FLAG_ARCH,
     FLAG_PRECISION,
     FLAG_KEEP_F32,
+    FLAG_OPERATOR,
     FLAG_SHAPE,
     FLAG_DIM,
     FLAG_BIND,

@@ -87,10 +87,20 @@ static enum exit_status set_option(struct arena *arena, stair_compiler *compiler
     return check(compiler, stair_compiler_set_option(compiler, key, value));
 }
 
+static enum exit_status add_operator(struct arena *arena, stair_compiler *compiler, const char *text) {
+    const char *sign = strchr(text, '=');
+    if (!sign || sign == text || !sign[1])
+        return report_usage("cannot read --op '%s'; write it as --op com.example.Name=FILE or --op library::name=FILE",
+                            text);
+    return check(compiler,
+                 stair_compiler_add_operator(compiler, arena_substring(arena, text, (size_t)(sign - text)), sign + 1));
+}
+
 static enum exit_status apply(struct arena *arena, stair_compiler *compiler, struct given_flag given) {
     switch (given.flag) {
     case FLAG_ARCH: return check(compiler, stair_compiler_set_arch(compiler, given.value));
     case FLAG_PRECISION: return check(compiler, stair_compiler_set_precision(compiler, given.value));
+    case FLAG_OPERATOR: return add_operator(arena, compiler, given.value);
     case FLAG_KEEP_F32: return check(compiler, stair_compiler_keep_f32(compiler, given.value));
     case FLAG_EMIT: return check(compiler, stair_compiler_set_emit(compiler, given.value));
     case FLAG_NAIVE: return check(compiler, stair_compiler_set_optimization(compiler, 0));

@@ -45,6 +45,8 @@ static const struct flag_row {
     [FLAG_EMIT] = {"--emit", "STAGE", COMPILE, "stop at graph, loop, tile, thread, llvm, ptx or cubin"},
     [FLAG_NAIVE] = {"-O0", NULL, COMPILING | OPT, "use the naive, unfused lowering"},
     [FLAG_SET] = {"--set", "KEY=VALUE", COMPILING | OPT, "override a choice of the lowering"},
+    [FLAG_OPERATOR] = {"--op", "NAME=FILE", COMPILING | OPT,
+                       "define a custom operator, by IR text or a launch description"},
     [FLAG_TUNING] = {"--tuning", "FILE", COMPILE | TEST | COMPARE, "use the schedules that `stair tune` found"},
     [FLAG_CANDIDATES] = {"--candidates", "N", TUNE, "how many schedules to try for each kernel (6)"},
     [FLAG_REHEARSE] = {"--rehearse", NULL, TUNE, "with no GPU, rank by the emulator's instruction counts"},

@@ -4,6 +4,7 @@
 #include "codegen/emit.h"
 #include "codegen/job.h"
 #include "codegen/toolkit.h"
+#include "ir/external.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -32,6 +33,8 @@ struct batch {
 // Left to itself, ptxas may spill a few bytes to fit one more block on an SM. The kernel is then compiled again for
 // one.
 static bool run_job(struct codegen_job *job, const char *ptxas) {
+    if (!job->kernel)
+        return !ptxas || job->result.cubin || codegen_run_ptxas(job, ptxas);
     bool done = codegen_run_llvm(job) && (!ptxas || codegen_run_ptxas(job, ptxas));
     if (!done || !job->result.spill_bytes || job->kernel->resident_blocks)
         return done;
@@ -117,17 +120,25 @@ static bool plan_batch(struct batch *batch, const struct ir_module *module, cons
     const struct codegen_target *target = find_target(module, error);
     if (!target)
         return false;
-    batch->count = module->kernels.count;
+    ir_nodes externals = ir_external_kernels(arena, module);
+    batch->count = module->kernels.count + externals.count;
     batch->jobs = ARENA_ARRAY(arena, struct codegen_job, batch->count);
     batch->queue = ARENA_ARRAY(arena, struct codegen_job *, batch->count);
     struct parts *values = ARENA_ARRAY(arena, struct parts, module->node_count);
     for (int i = 0; i < batch->count; i++) {
         struct codegen_job *job = batch->queue[i] = &batch->jobs[i];
-        job->kernel = module->kernels.items[i];
         job->target = target;
         job->goal = options->goal;
         job->toolkits = &options->toolkits;
         job->values = values;
+        if (i >= module->kernels.count) {
+            job->name = externals.items[i - module->kernels.count]->external.entry;
+            if (!codegen_find_external(job, module, externals.items[i - module->kernels.count], arena, error))
+                return false;
+            continue;
+        }
+        job->kernel = module->kernels.items[i];
+        job->name = job->kernel->name;
         ir_walk(job->kernel->body, count_node, &job->size);
         if (!check_name(job->kernel->name, error))
             return false;
@@ -145,7 +156,7 @@ static struct codegen_kernel *collect(const struct batch *batch, struct arena *a
         const struct codegen_job *job = &batch->jobs[i];
         struct codegen_kernel result = job->result;
         if (job->error.failed) {
-            error_set(error, "kernel %s: %s", job->kernel->name, job->error.message);
+            error_set(error, "kernel %s: %s", job->name, job->error.message);
             return NULL;
         }
         result.llvm = result.llvm ? arena_string(arena, result.llvm) : NULL;

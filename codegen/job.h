@@ -11,7 +11,8 @@ struct codegen_target {
 };
 
 struct codegen_job {
-    const struct ir_function *kernel;
+    const char *name;
+    const struct ir_function *kernel; // NULL for an external one.
     const struct codegen_target *target;
     enum codegen_goal goal;
     const toolkit_folders *toolkits;
@@ -23,6 +24,9 @@ struct codegen_job {
     struct error error;
 };
 
+// Gives the result an external kernel's PTX, or its cubin, or both.
+bool codegen_find_external(struct codegen_job *job, const struct ir_module *module, const struct ir_node *launch,
+                           struct arena *arena, struct error *error);
 // Gives the result its LLVM IR or its PTX.
 bool codegen_run_llvm(struct codegen_job *job);
 // Gives the result its cubin and what ptxas says of it.

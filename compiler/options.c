@@ -174,6 +174,17 @@ stair_status stair_compiler_keep_f32(stair_compiler *compiler, const char *patte
     return STAIR_OK;
 }
 
+stair_status stair_compiler_add_operator(stair_compiler *compiler, const char *name, const char *path) {
+    BEGIN_OPTION(compiler, name && path);
+    const char *colons = strstr(name, "::");
+    struct custom_operator definition = {
+        colons ? arena_format(&compiler->arena, "%.*s.%s", (int)(colons - name), name, colons + 2)
+               : arena_string(&compiler->arena, name),
+        arena_string(&compiler->arena, path)};
+    VECTOR_PUSH(&compiler->arena, &compiler->operators, definition);
+    return STAIR_OK;
+}
+
 stair_status stair_compiler_set_optimization(stair_compiler *compiler, int level) {
     BEGIN_OPTION(compiler, true);
     if (level != 0 && level != 1)

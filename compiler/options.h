@@ -3,7 +3,7 @@
 #define STAIR_COMPILER_OPTIONS_H
 
 #include "codegen/toolkit.h"
-#include "frontend/options.h"
+#include "frontend/custom.h"
 #include "lower/lower.h"
 
 #include <stair/compiler.h>
@@ -21,7 +21,8 @@ struct stair_compiler {
     // For the default architecture; -1 asks the driver.
     int capability;
     struct lower_options lowering;
-    VECTOR(const char *) kept; // Patterns of --keep-f32.
+    VECTOR(const char *) kept;                // Patterns of --keep-f32.
+    VECTOR(struct custom_operator) operators; // Only their names and paths.
     enum emit emit;
     bool skips_cubins, is_paranoid;
     toolkit_folders toolkits;

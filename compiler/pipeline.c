@@ -2,6 +2,7 @@
 #include "compiler/pipeline.h"
 
 #include "compiler/keep.h"
+#include "compiler/operators.h"
 #include "compiler/tuning_file.h"
 #include "compiler/writer.h"
 #include "frontend/onnx.h"
@@ -21,12 +22,29 @@ struct job {
     bool is_tuned;
     struct ir_context context;
     struct mapped_file file;
+    struct json_file operator_file;
     struct writer writer;
 };
 
 static bool refuse_options(struct job *job, const char *message) {
     job->failure = STAIR_ERROR_ARGUMENT;
     return error_set(job->error, "%s", message);
+}
+
+static bool read_operators(struct job *job, struct import_options *options) {
+    int count = job->compiler->operators.count;
+    struct custom_operator *operators =
+        ARENA_COPY(&job->context.arena, struct custom_operator, job->compiler->operators.items, count);
+    for (int i = 0; i < count; i++) {
+        if (!operator_read(&operators[i], &job->context, &job->operator_file, job->error)) {
+            job->failure = STAIR_ERROR_FILE;
+            return false;
+        }
+        json_file_close(&job->operator_file);
+    }
+    options->operators = operators;
+    options->operator_count = count;
+    return true;
 }
 
 static struct ir_module *import_model(struct job *job) {
@@ -36,6 +54,8 @@ static struct ir_module *import_model(struct job *job) {
         .dimension_count = compiler->dimensions.count,
         .inputs = ARENA_COPY(&job->context.arena, struct import_input, compiler->inputs.items, compiler->inputs.count),
         .dimensions = compiler->dimensions.items};
+    if (!read_operators(job, &options))
+        return NULL;
     for (int i = 0; i < options.input_count; i++)
         options.inputs[i].model_name = NULL;
     // A pipe can be read only once.
@@ -245,6 +265,7 @@ static stair_status run_job(struct job job, bool (*work)(struct job *job)) {
     ir_context_init(&job.context, &job.compiler->on_exhaustion);
     stair_status status = run_guarded(&job, work);
     writer_release(&job.writer);
+    json_file_close(&job.operator_file);
     file_unmap(&job.file);
     ir_context_release(&job.context);
     return status;

@@ -39,6 +39,8 @@ struct import_options {
     int input_count, dimension_count;
     struct import_input *inputs;
     const struct import_dimension *dimensions;
+    int operator_count;
+    const struct custom_operator *operators;
 };
 
 #endif

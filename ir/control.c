@@ -7,7 +7,7 @@ bool ir_is_control(const struct ir_node *node) {
 
 bool ir_has_control(const struct ir_module *module) {
     ir_for_nodes (node, module->main.body)
-        if (ir_is_control(node))
+        if (ir_is_control(node) || node->op == OP_EXTERNAL)
             return true;
     return false;
 }

@@ -7,6 +7,7 @@
 
 // Whether a node of a graph or of the host function interrupts the straight run of its neighbours.
 bool ir_is_control(const struct ir_node *node);
+// An `external` counts too, since it also cuts a graph into pieces.
 bool ir_has_control(const struct ir_module *module);
 // A graph's nodes, with the parameters and nodes of each `repeat` and `when` before their owner.
 ir_nodes ir_graph_nodes(struct arena *arena, const struct ir_module *module);

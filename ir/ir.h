@@ -98,6 +98,7 @@ struct ir_node {
         struct { int64_t batch, zero_nan, tf32; } attention;
         struct { const struct index_list *variables; int64_t zero_nan; } attend;
         struct { const char *kernel; const struct index *blocks; const char *sources; const struct index *flops; } launch;
+        struct { const char *files, *entry, *signature; const struct index_list *values, *geometry; } external;
         struct { const struct index *offset; const struct index_list *sizes, *strides, *box; int64_t swizzle; } tensor_map;
         struct { const struct index_list *variables; int64_t combine; } fold;
         struct { const struct index_list *variables; int64_t tf32; } dot;

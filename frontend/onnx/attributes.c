@@ -10,20 +10,20 @@ static const Onnx__AttributeProto *find_in(size_t count, Onnx__AttributeProto *c
     return NULL;
 }
 
-static const Onnx__AttributeProto *resolve(const struct onnx_node *node, const char *name) {
+const Onnx__AttributeProto *onnx_any_attribute(const struct onnx_node *node, const char *name) {
     const Onnx__AttributeProto *found = find_in(node->proto->n_attribute, node->proto->attribute, name);
     if (!found || !found->ref_attr_name || !*found->ref_attr_name)
         return found;
     const Onnx__FunctionProto *function = node->scope->function;
     if (!function)
         tensor_fail(node->builder, "the attribute %s refers to a function's, outside any function", name);
-    const Onnx__AttributeProto *given = resolve(node->scope->call, found->ref_attr_name);
+    const Onnx__AttributeProto *given = onnx_any_attribute(node->scope->call, found->ref_attr_name);
     return given ? given : find_in(function->n_attribute_proto, function->attribute_proto, found->ref_attr_name);
 }
 
 const Onnx__AttributeProto *onnx_attribute(const struct onnx_node *node, const char *name,
                                            Onnx__AttributeProto__AttributeType type) {
-    const Onnx__AttributeProto *found = resolve(node, name);
+    const Onnx__AttributeProto *found = onnx_any_attribute(node, name);
     if (!found)
         return NULL;
     bool is_hollow = (type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR && !found->t) ||
@@ -72,7 +72,7 @@ int onnx_choice(const struct onnx_node *node, const char *name, const char *choi
 }
 
 struct tensor *onnx_vector(const struct onnx_node *node, const char *name) {
-    const Onnx__AttributeProto *found = resolve(node, name);
+    const Onnx__AttributeProto *found = onnx_any_attribute(node, name);
     if (!found)
         return NULL;
     if (found->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR) {

@@ -92,7 +92,9 @@ static void import_node(struct onnx_scope *scope, const Onnx__NodeProto *proto) 
     for (int i = 0; i < node.input_count; i++)
         node.inputs[i] = *proto->input[i] ? look_up(scope, proto->input[i], "input") : NULL;
     const Onnx__FunctionProto *function = onnx_find_function(importer, proto);
-    if (function)
+    if (onnx_is_custom(importer, proto))
+        onnx_apply_custom(&node);
+    else if (function)
         call_function(&node, function);
     else
         apply_operator(&node, onnx_find_operator(proto));

@@ -3,12 +3,14 @@
 #define STAIR_FRONTEND_ONNX_IMPORTER_H
 
 #include "frontend/onnx/reader.h"
+#include "frontend/options.h"
 #include "frontend/tensor/tensor.h"
 
 enum { ONNX_OLDEST_OPSET = 6, ONNX_NEWEST_OPSET = 27, ONNX_NEWEST_IR_VERSION = 13 };
 
 struct onnx_importer {
     struct tensor_builder *builder;
+    const struct import_options *options;
     const Onnx__ModelProto *model;
     const unsigned char *bytes;
     // The model's file with links resolved, and the folder that it was named in. NULL for a model in memory.
@@ -76,6 +78,14 @@ int64_t onnx_opset(size_t count, Onnx__OperatorSetIdProto *const *imports, int64
 // The node's name, or else its operator and first output.
 const char *onnx_node_label(struct arena *arena, const Onnx__NodeProto *node);
 
+// custom.c
+
+// DOMAIN.TYPE, or the type alone in the default domain.
+const char *onnx_operator_name(struct arena *arena, const Onnx__NodeProto *node);
+// Whether the user has defined the node's operator, which then comes before any other meaning.
+bool onnx_is_custom(const struct onnx_importer *importer, const Onnx__NodeProto *node);
+void onnx_apply_custom(struct onnx_node *node);
+
 // graph.c
 
 void onnx_define(struct onnx_scope *scope, const char *name, struct tensor *value);
@@ -103,7 +113,8 @@ struct tensor *onnx_import_trees(struct onnx_node *node);
 
 // attributes.c. These fail on an attribute of the wrong type.
 
-// NULL if it is absent.
+// NULL if it is absent. The first takes any type.
+const Onnx__AttributeProto *onnx_any_attribute(const struct onnx_node *node, const char *name);
 const Onnx__AttributeProto *onnx_attribute(const struct onnx_node *node, const char *name,
                                            Onnx__AttributeProto__AttributeType type);
 #define ONNX_ATTRIBUTE(node, name, TYPE) onnx_attribute(node, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__##TYPE)

@@ -65,6 +65,7 @@ static void build(struct import *import, void *state) {
     struct onnx_importer *importer = state;
     const Onnx__ModelProto *model = importer->model;
     importer->builder = &import->builder;
+    importer->options = &import->options;
     importer->node = NULL;
     importer->location = NULL;
     onnx_survey(importer);

@@ -55,7 +55,7 @@ static struct text function_key(struct arena *arena, const char *domain, const c
 
 // An operator of ONNX's own wins over a local function of the same name.
 static struct function *find_function(struct onnx_importer *importer, const Onnx__NodeProto *node) {
-    if (!importer->functions.count || onnx_find_operator(node))
+    if (!importer->functions.count || onnx_find_operator(node) || onnx_is_custom(importer, node))
         return NULL;
     struct text key = function_key(importer->builder->arena, node->domain, node->op_type, node->overload);
     return map_get(&importer->functions, key.bytes, key.length);
@@ -76,9 +76,7 @@ static void check_opset(struct tensor_builder *builder, int64_t opset) {
 
 static void note_unsupported(struct survey *survey, const Onnx__NodeProto *node) {
     struct arena *arena = survey->builder->arena;
-    bool plain = onnx_is_default_domain(node->domain);
-    const char *name =
-        arena_format(arena, "%s%s%s", plain ? "" : node->domain, plain ? "" : ".", node->op_type ? node->op_type : "");
+    const char *name = onnx_operator_name(arena, node);
     struct unsupported *entry = map_get_string(&survey->by_name, name);
     if (!entry) {
         entry = ARENA_NEW(arena, struct unsupported);
@@ -128,7 +126,7 @@ static struct extent survey_nodes(struct survey *survey, size_t count, Onnx__Nod
         extent.weight += (int64_t)(1 + node->n_input + node->n_output + node->n_attribute);
         if (function)
             include(&extent, survey_function(survey, function, depth + 1));
-        else if (!onnx_find_operator(node))
+        else if (!onnx_find_operator(node) && !onnx_is_custom(survey->importer, node))
             note_unsupported(survey, node);
         else if (onnx_is_default_domain(node->domain) && !survey->needs_known_opset)
             survey->needs_known_opset = !onnx_is_as_in_first_opset(node->op_type);
@@ -163,7 +161,8 @@ static void refuse_unsupported(struct survey *survey) {
             text_format(&text, " (it %s)", onnx_refusal_reason(entry->name));
     }
     tensor_fail(builder,
-                "it uses %d unsupported operator%s, in these nodes:%s\ndocs/operators.md lists the supported ones.",
+                "it uses %d unsupported operator%s, in these nodes:%s\ndocs/operators.md lists the supported ones, and "
+                "--op NAME=FILE adds your own.",
                 survey->unsupported.count, survey->unsupported.count > 1 ? "s" : "", text_string(&text));
 }
 

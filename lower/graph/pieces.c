@@ -4,6 +4,7 @@
 // or `when`, or the end of a region, still needs. Views and constants are repeated in each piece that reads them. Any
 // other value that a later piece reads is left in a dense buffer.
 #include "ir/control.h"
+#include "ir/external.h"
 #include "lower/graph/fuse.h"
 #include "lower/graph/tensors.h"
 
@@ -327,6 +328,71 @@ static void write_branch(struct cutter *cutter, const struct ir_node *branch) {
                                       .guards = branch->guards});
 }
 
+// External kernels
+
+static struct ir_node *write_weight(struct cutter *cutter, struct ir_node *value) {
+    ir_nodes recipe = gather_piece(cutter, &(demands){&(struct demand){value}, 1, 1});
+    struct ir_copier copier = {cutter->builder, cutter->copies};
+    ir_open_region(cutter->builder);
+    for (int i = 0; i < recipe.count; i++)
+        cutter->copies[recipe.items[i]->id] = ir_append(cutter->builder, ir_mapped(&copier, recipe.items[i]));
+    struct ir_region *body = ir_close_region(cutter->builder, 1, &cutter->copies[value->id]);
+    return ir_emit(cutter->builder,
+                   (struct ir_node){OP_WEIGHT, .type = dense_buffer(cutter, value->type), .body = body});
+}
+
+// A dense buffer for each operand. What is not in one already is a weight, or is computed by the piece before.
+static struct ir_node **write_dense_operands(struct cutter *cutter, const struct ir_node *node) {
+    struct ir_node **buffers = ARENA_ARRAY(cutter->arena, struct ir_node *, node->operand_count);
+    demands wanted = {0};
+    for (int i = 0; i < node->operand_count; i++) {
+        struct ir_node *value = node->operands[i], *present = cutter->buffers[value->id];
+        if (!present && (cutter->flags[value->id] & TENSOR_EVALUABLE)) {
+            buffers[i] = write_weight(cutter, value);
+            continue;
+        }
+        if (present ? present->type != dense_buffer(cutter, value->type) : is_repeated(cutter, value))
+            buffers[i] = allocate(cutter, dense_buffer(cutter, value->type), value->location);
+        VECTOR_PUSH(cutter->arena, &wanted, (struct demand){value, buffers[i]});
+    }
+    write_piece(cutter, &wanted);
+    for (int i = 0; i < node->operand_count; i++)
+        buffers[i] = buffers[i] ? buffers[i] : cutter->buffers[node->operands[i]->id];
+    return buffers;
+}
+
+static struct ir_node **members_of(const struct cutter *cutter, const struct ir_node *tuple) {
+    if (!cutter->members[tuple->id])
+        cutter->members[tuple->id] = ARENA_ARRAY(cutter->arena, struct ir_node *, tuple->type->count);
+    return cutter->members[tuple->id];
+}
+
+static void write_external(struct cutter *cutter, const struct ir_node *node) {
+    struct ir_node **inputs = write_dense_operands(cutter, node), **outputs = members_of(cutter, node);
+    for (int i = 0; i < node->type->count; i++)
+        if (!outputs[i])
+            outputs[i] = allocate(cutter, dense_buffer(cutter, node->type->members[i]), node->location);
+    external_parameters parameters = ir_external_parameters(cutter->arena, node);
+    ir_nodes buffers = {0};
+    for (int i = 0; i < parameters.count; i++)
+        if (parameters.items[i].role != EXTERNAL_SCALAR)
+            VECTOR_PUSH(cutter->arena, &buffers, parameters.items[i].role == EXTERNAL_IN ? *inputs++ : *outputs++);
+    ir_emit(cutter->builder,
+            (struct ir_node){OP_LAUNCH_EXTERNAL, .operands = buffers.items, .operand_count = buffers.count,
+                             .location = node->location, .external = node->external});
+}
+
+// An external kernel writes straight to the model's output.
+static void link_external(const struct cutter *cutter, const struct ir_node *output) {
+    const struct ir_node *value = output->operands[0];
+    struct ir_node *result = cutter->buffers[output->id];
+    if (value->op == OP_EXTRACT && value->operands[0]->op == OP_EXTERNAL &&
+        result->type == dense_buffer(cutter, value->type))
+        members_of(cutter, value->operands[0])[value->integer] = result;
+}
+
+// Regions
+
 static void write_node(struct cutter *cutter, const struct ir_node *node) {
     switch (node->op) {
     case OP_REQUIRE:
@@ -334,6 +400,7 @@ static void write_node(struct cutter *cutter, const struct ir_node *node) {
     case OP_MEASURE: write_measure(cutter, node); break;
     case OP_REPEAT: write_loop(cutter, node); break;
     case OP_WHEN: write_branch(cutter, node); break;
+    case OP_EXTERNAL: write_external(cutter, node); break;
     case OP_EXTRACT: cutter->buffers[node->id] = cutter->members[node->operands[0]->id][node->integer]; break;
     case OP_CHOOSE:
         cutter->buffers[node->id] = part(cutter, cutter->members[node->operands[0]->id][node->integer],
@@ -359,8 +426,10 @@ static void write_region(struct cutter *cutter, const struct ir_region *region, 
 
 static void link_node(struct ir_node *node, void *state) {
     const struct cutter *cutter = state;
-    if (node->op == OP_OUTPUT)
+    if (node->op == OP_OUTPUT) {
         cutter->states[node->operands[0]->id].result = cutter->buffers[node->id];
+        link_external(cutter, node);
+    }
     for (int side = 0; node->op == OP_CHOOSE && side < 2; side++)
         cutter->states[node->operands[side]->id].partner = node->operands[!side];
 }

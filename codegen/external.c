@@ -1,0 +1,85 @@
+// Picks an external kernel's code for a target from the user's files, and checks it against the kernel's launches.
+#include "ir/external.h"
+
+#include "codegen/image.h"
+#include "codegen/job.h"
+#include "ir/source.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool check_parameters(struct arena *arena, const struct image *image, const struct ir_node *launch,
+                             struct error *error) {
+    external_parameters passed = ir_external_parameters(arena, launch);
+    if (!image->has_entry)
+        return error_set(error, "it has no kernel named %s, only: %s (without extern \"C\", C++ changes the name)",
+                         launch->external.entry, image->entries.length ? image->entries.bytes : "none");
+    if (passed.count != image->parameters.count)
+        return error_set(error, "%s has %d parameters, but is passed %d arguments", launch->external.entry,
+                         image->parameters.count, passed.count);
+    for (int i = 0; i < passed.count; i++) {
+        struct image_parameter parameter = image->parameters.items[i];
+        bool is_pointer = passed.items[i].role != EXTERNAL_SCALAR;
+        enum dtype dtype = is_pointer ? DTYPE_U64 : passed.items[i].dtype;
+        if (parameter.bytes != dtype_size(dtype) ||
+            parameter.kind == (dtype_is_float(dtype) ? PARAMETER_INTEGER : PARAMETER_FLOAT))
+            return error_set(error, "parameter %d of %s (from 0) is %s of %d bytes, but is passed %s", i,
+                             launch->external.entry,
+                             (const char *[]){"a value", "an integer or pointer", "a float"}[parameter.kind],
+                             parameter.bytes, is_pointer ? "a pointer" : dtype_name(dtype));
+    }
+    return true;
+}
+
+static bool read_image(struct ir_context *context, struct arena *arena, const char *line, const struct ir_node *launch,
+                       struct image *image, struct error *error) {
+    char *path = NULL;
+    uint64_t hash = strtoull(line, &path, 16);
+    path += *path == ' ';
+    int64_t size = 0;
+    const void *bytes = ir_external_map(context, path, &size, error);
+    if (!bytes)
+        return false;
+    if ((uint64_t)ir_source_hash(bytes, size) != hash)
+        return error_set(error, "%s has changed since the model was imported", path);
+    *image = (struct image){path, memcpy(ARENA_ARRAY(arena, char, size + 1), bytes, (size_t)size), (size_t)size};
+    if (!image_read(arena, image, launch->external.entry))
+        return error_set(error, "%s is neither PTX nor a whole cubin; make one with nvcc --ptx or --cubin", path);
+    return check_parameters(arena, image, launch, error) || error_prefix(error, "%s: ", path);
+}
+
+// A cubin runs on later chips of its own generation.
+static bool runs_on(const struct image *image, int sm) {
+    return *image->suffix ? image->sm == sm : image->sm <= sm && (!image->is_cubin || image->sm / 10 == sm / 10);
+}
+
+bool codegen_find_external(struct codegen_job *job, const struct ir_module *module, const struct ir_node *launch,
+                           struct arena *arena, struct error *error) {
+    struct image best[2] = {0}; // PTX, and a cubin.
+    struct text found = {arena};
+    int64_t shared_bytes = launch->external.geometry->items[EXTERNAL_SHARED]->constant;
+    if (shared_bytes > module->target.shared_bytes)
+        return error_set(error, "the kernel %s wants %d bytes of shared memory, and sm_%d allows %d",
+                         launch->external.entry, (int)shared_bytes, module->target.sm, module->target.shared_bytes);
+    for (const char *next = launch->external.files; *next; next += *next == '\n') {
+        const char *line = arena_substring(arena, next, strcspn(next, "\n"));
+        struct image image = {0};
+        if (!read_image(module->context, arena, line, launch, &image, error))
+            return false;
+        if (runs_on(&image, module->target.sm) && image.sm >= best[image.is_cubin].sm)
+            best[image.is_cubin] = image;
+        text_format(&found, "\n  %s is %s for sm_%d%s", image.path, image.is_cubin ? "a cubin" : "PTX", image.sm,
+                    image.suffix);
+        next += strlen(line);
+    }
+    if (!best[0].bytes && !best[1].bytes)
+        return error_set(error, "the kernel %s has no code that runs on sm_%d:%s", launch->external.entry,
+                         module->target.sm, text_string(&found));
+    job->result = (struct codegen_kernel){.ptx = best[0].bytes, .cubin = best[1].bytes, .cubin_bytes = best[1].size};
+    if (best[0].bytes && *best[0].suffix) {
+        struct codegen_target *own = ARENA_COPY(arena, struct codegen_target, job->target, 1);
+        own->name = arena_format(arena, "sm_%d%s", best[0].sm, best[0].suffix);
+        job->target = own;
+    }
+    return true;
+}
