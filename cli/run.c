@@ -28,20 +28,29 @@ enum exit_status command_open_device(const struct invocation *invocation, unsign
     return EXIT_DONE;
 }
 
-static stair_status add_output(struct arena *arena, const stair_model *model, stair_executor *executor, int index,
-                               struct host_tensor *output) {
-    const stair_tensor_info *info = stair_model_output(model, index);
+static stair_status size_output(stair_executor *executor, int index,
+                                stair_status (*ask)(stair_executor *, int, const int64_t **, size_t *),
+                                struct host_tensor *output) {
     const int64_t *shape = NULL;
-    stair_status status = stair_executor_output_shape(executor, index, &shape, &output->bytes);
+    stair_status status = ask(executor, index, &shape, &output->bytes);
     if (status != STAIR_OK)
         return status;
-    output->name = stair_tensor_name(info);
-    output->dtype = (enum dtype)stair_tensor_dtype(info);
-    output->rank = stair_tensor_rank(info);
     memcpy(output->shape, shape, (size_t)output->rank * sizeof *shape);
     output->count = 1;
     for (int axis = 0; axis < output->rank; axis++)
         output->count *= (size_t)shape[axis];
+    return STAIR_OK;
+}
+
+static stair_status add_output(struct arena *arena, const stair_model *model, stair_executor *executor, int index,
+                               struct host_tensor *output) {
+    const stair_tensor_info *info = stair_model_output(model, index);
+    output->name = stair_tensor_name(info);
+    output->dtype = (enum dtype)stair_tensor_dtype(info);
+    output->rank = stair_tensor_rank(info);
+    stair_status status = size_output(executor, index, stair_executor_output_shape, output);
+    if (status != STAIR_OK)
+        return status;
     output->data = arena_allocate(arena, output->bytes, 1);
     return stair_executor_set_output(executor, index, output->data, output->bytes, STAIR_HOST);
 }
@@ -67,6 +76,8 @@ stair_status command_execute(struct arena *arena, const stair_model *model, cons
         status = stair_executor_run(executor);
     if (status == STAIR_OK)
         status = stair_executor_synchronize(executor);
+    for (int i = 0; i < stair_model_output_count(model) && status == STAIR_OK; i++)
+        status = size_output(executor, i, stair_executor_result_shape, &(*outputs)[i]);
     if (status != STAIR_OK)
         error_set(error, "%s", stair_last_error());
     stair_executor_destroy(executor);

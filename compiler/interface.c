@@ -1,6 +1,7 @@
 // Gives a plan its inputs and outputs, and says how a run learns each symbol from the inputs' shapes.
 #include "compiler/plan_builder.h"
 
+#include "ir/control.h"
 #include "ir/port.h"
 #include "ir/shape_sources.h"
 #include "ir/text.h"
@@ -12,8 +13,12 @@ static Plan__Tensor *make_tensor(struct plan_builder *plan, const struct ir_node
     tensor->dtype = ir_port_dtype(node);
     tensor->n_shape = (size_t)shape->count;
     tensor->shape = ARENA_ARRAY(plan->arena, uint32_t, shape->count);
-    for (int axis = 0; axis < shape->count; axis++)
+    tensor->bounds = ARENA_ARRAY(plan->arena, uint32_t, shape->count);
+    for (int axis = 0; axis < shape->count; axis++) {
         tensor->shape[axis] = plan_add_index(plan, shape->items[axis]);
+        tensor->bounds[axis] = plan_add_index(plan, ir_largest(shape->items[axis], &plan->inner_bounds));
+        tensor->n_bounds = tensor->bounds[axis] != tensor->shape[axis] ? tensor->n_shape : tensor->n_bounds;
+    }
     return tensor;
 }
 
@@ -35,6 +40,22 @@ static void add_source(struct plan_builder *plan, struct shape_source source, co
                        !index_is_constant(source.rest));
 }
 
+static void add_inner_symbol(struct plan_builder *plan, const struct index *symbol, Plan__Symbol__Kind kind) {
+    if (index_is_constant(symbol))
+        return;
+    uint32_t number = plan_add_symbol(plan, index_as_atom(symbol), 0, 0);
+    plan->symbols.items[number]->kind = kind;
+}
+
+static void add_inner_symbols(struct ir_node *node, void *plan) {
+    if (node->op == OP_MEASURE)
+        add_inner_symbol(plan, node->measure.symbol, PLAN__SYMBOL__KIND__MEASURED);
+    if (node->op == OP_REPEAT) {
+        add_inner_symbol(plan, node->repeat.counter, PLAN__SYMBOL__KIND__COUNTER);
+        add_inner_symbol(plan, node->repeat.trips, PLAN__SYMBOL__KIND__MEASURED);
+    }
+}
+
 void plan_add_interface(struct plan_builder *builder, const struct ir_module *module) {
     struct arena *arena = builder->arena;
     ir_nodes inputs = {0}, outputs = {0};
@@ -46,6 +67,8 @@ void plan_add_interface(struct plan_builder *builder, const struct ir_module *mo
     shape_sources sources = shape_find_sources(arena, inputs.count, shapes);
     for (int i = 0; i < sources.count; i++)
         add_source(builder, sources.items[i], shapes[sources.items[i].input]->items[sources.items[i].axis]);
+    ir_walk(module->main.body, add_inner_symbols, builder);
+    builder->inner_bounds = ir_inner_bounds(module);
     for (int i = 0; i < inputs.count; i++)
         VECTOR_PUSH(arena, &builder->inputs, make_tensor(builder, inputs.items[i]));
     for (int i = 0; i < outputs.count; i++)

@@ -19,6 +19,7 @@ struct plan_builder {
     struct map expression_numbers, index_numbers, symbol_numbers, weight_numbers;
     // The expressions of the atoms that the plan has no symbol for.
     struct map definitions;
+    index_bindings inner_bounds;
 };
 
 // A variant whose kernels have no code yet, and whose weight buffers no weight.

@@ -109,7 +109,7 @@ static void put_argument(const struct printer *printer, const Plan__Argument *ar
 }
 
 static void put_steps(const struct printer *printer, const char *key, size_t first, size_t end, int depth) {
-    static const char *const kinds[] = {"launch", "copy", "fill", "require", "if", "loop"};
+    static const char *const kinds[] = {"launch", "copy", "fill", "require", "if", "loop", "measure"};
     struct text *json = printer->json;
     text_format(json, ",\n%*s\"%s\": [", 2 * depth - 1, "", key);
     for (size_t next = first; next < end;) {
@@ -121,7 +121,7 @@ static void put_steps(const struct printer *printer, const char *key, size_t fir
         } else {
             put_value(printer, "value", step->value);
         }
-        if (step->kind <= PLAN__STEP__KIND__FILL) {
+        if (step->kind <= PLAN__STEP__KIND__FILL || step->kind == PLAN__STEP__KIND__MEASURE) {
             text_put(json, ", \"arguments\": [");
             for (size_t i = 0; i < step->n_arguments; i++) {
                 text_put(json, i ? ", " : "");
@@ -133,9 +133,13 @@ static void put_steps(const struct printer *printer, const char *key, size_t fir
             text_format(json, ", \"pattern\": %u, \"pattern_bytes\": %u", step->pattern, step->pattern_bytes);
         if (step->kind == PLAN__STEP__KIND__REQUIRE)
             put_string(printer, "message", step->message);
-        if (step->kind == PLAN__STEP__KIND__LOOP)
+        if (step->kind == PLAN__STEP__KIND__LOOP || step->kind == PLAN__STEP__KIND__MEASURE)
             text_format(json, ", \"symbol\": %u", step->symbol);
-        if (step->kind >= PLAN__STEP__KIND__IF)
+        if (step->ends_early) {
+            put_value(printer, "again", step->again);
+            text_format(json, ", \"trips\": %u", step->trips);
+        }
+        if (step->kind == PLAN__STEP__KIND__IF || step->kind == PLAN__STEP__KIND__LOOP)
             put_steps(printer, "steps", next, next + step->body_steps, depth + 1);
         next += step->body_steps;
         if (step->kind == PLAN__STEP__KIND__IF)
@@ -190,6 +194,8 @@ static void put_tensors(const struct printer *printer, const char *key, Plan__Te
         open_item(printer, i == 0, 1, "name", tensors[i]->name);
         put_string(printer, "dtype", dtype_name((enum dtype)tensors[i]->dtype));
         put_list(printer, "shape", tensors[i]->shape, tensors[i]->n_shape, true);
+        if (tensors[i]->n_bounds)
+            put_list(printer, "bounds", tensors[i]->bounds, tensors[i]->n_bounds, true);
         text_put(printer->json, "}");
     }
     text_put(printer->json, "]");

@@ -1,6 +1,8 @@
 // Turns one module's host function into a variant: its buffers, kernels and steps.
 #include "compiler/plan_builder.h"
 
+#include "ir/control.h"
+
 #include <cuda.h>
 #include <string.h>
 
@@ -44,7 +46,7 @@ static Plan__Buffer *add_buffer(struct serialiser *serialiser, const struct ir_n
 // Returns where the slice ends.
 static const struct index *add_slice(struct serialiser *serialiser, const struct ir_node *node, Plan__Buffer__Kind kind,
                                      const struct index *offset) {
-    const struct index *bytes = ir_buffer_bytes(node->type);
+    const struct index *bytes = ir_largest(ir_buffer_bytes(node->type), &serialiser->plan->inner_bounds);
     if (offset->high < 0)
         error_set(serialiser->plan->error, "an `allocate` has no offset: the workspace has not been planned");
     if (offset->varies || bytes->varies)
@@ -129,15 +131,21 @@ static Plan__Argument *make_argument(const struct serialiser *serialiser, const 
     if (operand->op == OP_INDEX) {
         argument->kind = PLAN__ARGUMENT__KIND__INTEGER;
         argument->value = plan_add_index(plan, operand->index);
-    } else if (operand->op == OP_TENSOR_MAP) {
-        argument->kind = PLAN__ARGUMENT__KIND__TENSOR_MAP;
-        argument->buffer = serialiser->buffer_numbers[operand->operands[0]->id];
-        argument->value =
-            plan_add_index(plan, index_mul_by(operand->tensor_map.offset, dtype_size(operand->type->dtype)));
-        argument->tensor_map = make_tensor_map(plan, operand);
-    } else {
-        argument->buffer = serialiser->buffer_numbers[operand->id];
+        return argument;
     }
+    const struct index *offset = NULL;
+    if (operand->op == OP_TENSOR_MAP) {
+        argument->kind = PLAN__ARGUMENT__KIND__TENSOR_MAP;
+        argument->tensor_map = make_tensor_map(plan, operand);
+        offset = index_mul_by(operand->tensor_map.offset, dtype_size(operand->type->dtype));
+        operand = operand->operands[0];
+    }
+    if (operand->op == OP_PART) {
+        offset = offset ? index_add(offset, operand->index) : operand->index;
+        operand = operand->operands[0];
+    }
+    argument->buffer = serialiser->buffer_numbers[operand->id];
+    argument->value = offset ? plan_add_index(plan, offset) : 0;
     return argument;
 }
 
@@ -168,8 +176,15 @@ static void add_launch(struct serialiser *serialiser, const struct ir_node *node
 static void add_region(struct serialiser *serialiser, const struct ir_region *region);
 
 static void add_control(struct serialiser *serialiser, const struct ir_node *node) {
-    Plan__Step *step = add_step(serialiser, node->op == OP_FOR ? PLAN__STEP__KIND__LOOP : PLAN__STEP__KIND__IF);
-    if (node->op == OP_FOR) {
+    bool loops = node->op == OP_FOR || node->op == OP_REPEAT;
+    Plan__Step *step = add_step(serialiser, loops ? PLAN__STEP__KIND__LOOP : PLAN__STEP__KIND__IF);
+    if (node->op == OP_REPEAT) {
+        step->value = plan_add_index(serialiser->plan, node->repeat.count);
+        step->symbol = plan_add_symbol(serialiser->plan, index_as_atom(node->repeat.counter), 0, 0);
+        step->ends_early = !index_is(node->repeat.trips, 0);
+        step->again = plan_add_index(serialiser->plan, node->repeat.again);
+        step->trips = step->ends_early ? plan_add_symbol(serialiser->plan, index_as_atom(node->repeat.trips), 0, 0) : 0;
+    } else if (node->op == OP_FOR) {
         const struct index *counter = node->variables->items[0];
         step->value = plan_add_index(serialiser->plan, index_extent(counter));
         step->symbol = plan_add_symbol(serialiser->plan, index_as_atom(counter), 0, 0);
@@ -179,6 +194,15 @@ static void add_control(struct serialiser *serialiser, const struct ir_node *nod
     int first = serialiser->steps.count;
     add_region(serialiser, node->body);
     step->body_steps = (uint32_t)(serialiser->steps.count - first);
+}
+
+static void add_measure(struct serialiser *serialiser, const struct ir_node *node) {
+    Plan__Step *step = add_step(serialiser, PLAN__STEP__KIND__MEASURE);
+    Plan__Argument *argument = make_argument(serialiser, node->operands[0]);
+    step->value = plan_add_index(serialiser->plan, node->measure.most);
+    step->symbol = plan_add_symbol(serialiser->plan, index_as_atom(node->measure.symbol), 0, 0);
+    step->n_arguments = 1;
+    step->arguments = ARENA_COPY(serialiser->arena, Plan__Argument *, &argument, 1);
 }
 
 static void add_node(struct serialiser *serialiser, const struct ir_node *node) {
@@ -193,6 +217,8 @@ static void add_node(struct serialiser *serialiser, const struct ir_node *node) 
         break;
     case OP_NOTE: VECTOR_PUSH(serialiser->arena, &serialiser->notes, (char *)node->name); break;
     case OP_LAUNCH: add_launch(serialiser, node); break;
+    case OP_MEASURE: add_measure(serialiser, node); break;
+    case OP_REPEAT:
     case OP_FOR:
     case OP_WHEN: add_control(serialiser, node); break;
     case OP_REQUIRE: {
@@ -203,6 +229,7 @@ static void add_node(struct serialiser *serialiser, const struct ir_node *node) 
     }
     // Launches take these as arguments.
     case OP_INDEX:
+    case OP_PART:
     case OP_TENSOR_MAP: break;
     default: error_set(serialiser->plan->error, "a plan cannot hold the host op `%s`", ir_ops[node->op].name);
     }

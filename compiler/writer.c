@@ -3,6 +3,7 @@
 
 #include "compiler/plan_builder.h"
 #include "compiler/plan_json.h"
+#include "ir/control.h"
 #include "ir/evaluate.h"
 #include "runtime/container.h"
 #include "runtime/plan.h"
@@ -90,6 +91,7 @@ static const char *needed_features(struct arena *arena, const struct ir_module *
     ir_for_nodes (node, module->main.body)
         has_narrow |= (node->op == OP_INPUT || node->op == OP_RESULT) && node->port.element;
     text_put(&names, has_narrow ? " narrow-types" : "");
+    text_put(&names, ir_measures(module) ? " measure" : "");
     return text_string(&names) + (names.length > 0);
 }
 

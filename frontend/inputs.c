@@ -151,6 +151,8 @@ static void read_dimensions(struct resolver *resolver) {
                         tensor_quote(resolver->builder, given->name), given->low, given->high);
         int64_t typical = given->typical >= given->low && given->typical <= given->high ? given->typical : given->high;
         const char *name = ir_string(resolver->builder->ir.context, given->name);
+        if (!strcmp(name, TENSOR_TRIPS_DIMENSION))
+            resolver->builder->most_trips = index_constant(resolver->builder->pool, given->high);
         map_put_string(&resolver->sizes, name,
                        index_symbol(resolver->builder->pool, name, given->low, given->high, typical));
     }
@@ -278,7 +280,10 @@ static void declare_symbols(struct resolver *resolver, const struct index_list *
         map_put_pointer(&bare, sources.items[i].symbol, shapes);
     for (int i = 0; i < resolver->dimensions.count; i++) {
         const char *name = resolver->dimensions.items[i].name, *quoted = tensor_quote(builder, name);
-        if (!map_get(&resolver->used, name, strlen(name)))
+        bool is_used = map_get(&resolver->used, name, strlen(name));
+        if (!is_used && !strcmp(name, TENSOR_TRIPS_DIMENSION))
+            continue;
+        if (!is_used)
             tensor_fail(builder, "no input has a dimension named %s", quoted);
         const struct index *symbol = map_get_string(&resolver->sizes, name);
         const struct index *value = index_substitute(symbol, &resolver->import->equations);

@@ -12,6 +12,16 @@ bool ir_has_control(const struct ir_module *module) {
     return false;
 }
 
+static void note_measure(struct ir_node *node, void *found) {
+    *(bool *)found |= node->op == OP_MEASURE || (node->op == OP_REPEAT && !index_is(node->repeat.trips, 0));
+}
+
+bool ir_measures(const struct ir_module *module) {
+    bool found = false;
+    ir_walk(module->main.body, note_measure, &found);
+    return found;
+}
+
 static void list_nodes(struct arena *arena, const struct ir_region *region, ir_nodes *nodes) {
     for (int i = 0; i < region->parameters.count; i++)
         VECTOR_PUSH(arena, nodes, region->parameters.items[i]);

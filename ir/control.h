@@ -9,6 +9,8 @@
 bool ir_is_control(const struct ir_node *node);
 // An `external` counts too, since it also cuts a graph into pieces.
 bool ir_has_control(const struct ir_module *module);
+// Whether a run has to find out any symbol, by a `measure` or by ending a loop early.
+bool ir_measures(const struct ir_module *module);
 // A graph's nodes, with the parameters and nodes of each `repeat` and `when` before their owner.
 ir_nodes ir_graph_nodes(struct arena *arena, const struct ir_module *module);
 

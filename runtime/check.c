@@ -76,10 +76,15 @@ static stair_status run_isolated(const struct isolation *isolation, struct comma
     struct stair_executor *executor = isolation->executor;
     TRY(isolate_ports(isolation));
     TRY(isolate_buffers(isolation));
-    TRY(commands_record(commands, executor->model, &executor->values, isolation->buffers));
-    TRY(commands_issue(commands, executor->model, executor->stream));
+    if (executor->is_stepwise) {
+        TRY(stepwise_run(executor, isolation->buffers, false));
+    } else {
+        TRY(commands_record(commands, executor->model, &executor->values, isolation->buffers));
+        TRY(commands_issue(commands, executor->model, executor->stream));
+    }
     for (size_t i = executor->model->plan->n_inputs; i < executor->port_count; i++) {
-        TRY(read_back(executor, isolation->ports[i], outputs));
+        TRY(read_back(executor, (struct region){isolation->ports[i].address, executor->inputs[i].result_bytes},
+                      outputs));
         outputs += isolation->ports[i].bytes;
     }
     return STAIR_OK;
@@ -95,7 +100,7 @@ static size_t output_bytes(const struct stair_executor *executor) {
 stair_status check_isolated_run(struct stair_executor *executor, unsigned char **outputs) {
     const Plan__Variant *variant = executor->model->variant;
     struct isolation isolation = {.executor = executor, .device = &executor->model->device};
-    *outputs = malloc(output_bytes(executor) + 1);
+    *outputs = calloc(1, output_bytes(executor) + 1);
     struct region *regions = calloc(executor->port_count + variant->n_buffers + 1, sizeof *regions);
     if (!*outputs || !regions) {
         free(regions);
@@ -121,8 +126,8 @@ static stair_status compare(const struct stair_executor *executor, const unsigne
                             unsigned char *actual) {
     for (size_t i = 0; i < executor->model->plan->n_outputs; i++) {
         const struct port *output = &executor->outputs[i];
-        TRY(read_back(executor, (struct region){port_address(output), output->bytes}, actual));
-        for (int64_t byte = 0; byte < output->bytes; byte++)
+        TRY(read_back(executor, (struct region){port_address(output), output->result_bytes}, actual));
+        for (int64_t byte = 0; byte < output->result_bytes; byte++)
             if (actual[byte] != expected[byte])
                 return STATUS_FAIL(STAIR_ERROR_DEVICE,
                                    "check failed: output '%s' changes at byte %" PRId64 " when each tensor has its own "

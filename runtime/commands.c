@@ -132,6 +132,11 @@ stair_status commands_record(struct commands *commands, const struct stair_model
     return plan_walk(values, model->variant, record_step, &recorder);
 }
 
+stair_status commands_add(struct commands *commands, const struct stair_model *model, const struct plan_values *values,
+                          const struct region *buffers, const Plan__Step *step) {
+    return record_step(&(struct recorder){commands, model, values, buffers}, step);
+}
+
 void commands_release(struct commands *commands) {
     free(commands->items);
     free(commands->words);

@@ -23,6 +23,9 @@ struct commands {
 // `buffers` has a region for each of the variant's buffers, with negative bytes for one that these shapes cannot use.
 stair_status commands_record(struct commands *commands, const struct stair_model *model, struct plan_values *values,
                              const struct region *buffers);
+// Adds one launch, copy or fill.
+stair_status commands_add(struct commands *commands, const struct stair_model *model, const struct plan_values *values,
+                          const struct region *buffers, const Plan__Step *step);
 void commands_release(struct commands *commands);
 // Queues the commands one by one.
 stair_status commands_issue(const struct commands *commands, const struct stair_model *model, CUstream stream);

@@ -21,6 +21,7 @@ static void free_arrays(struct stair_executor *executor) {
     free(executor->values.symbols);
     free(executor->values.expressions);
     commands_release(&executor->commands);
+    commands_release(&executor->stretch);
 }
 
 stair_status stair_executor_create(const stair_model *model, stair_executor **executor) {
@@ -37,6 +38,7 @@ stair_status stair_executor_create(const stair_model *model, stair_executor **ex
         free_arrays(&created);
         return STATUS_NO_MEMORY();
     }
+    created.is_stepwise = plan_measures(plan);
     created.outputs = created.inputs + plan->n_inputs;
     for (size_t i = 0; i < created.port_count; i++)
         created.inputs[i].tensor = i < plan->n_inputs ? plan->inputs[i] : plan->outputs[i - plan->n_inputs];
@@ -108,6 +110,19 @@ stair_status stair_executor_output_shape(stair_executor *executor, int index, co
         *shape = executor->outputs[index].shape;
     if (bytes)
         *bytes = (size_t)executor->outputs[index].bytes;
+    return STAIR_OK;
+}
+
+stair_status stair_executor_result_shape(stair_executor *executor, int index, const int64_t **shape, size_t *bytes) {
+    TRY(stair_executor_output_shape(executor, index, NULL, NULL));
+    const struct port *output = &executor->outputs[index];
+    if (output->tensor->n_bounds && !executor->has_results)
+        return STATUS_FAIL(STAIR_ERROR_ARGUMENT, "the data decides the shape of output '%s', so run the model first",
+                           output->tensor->name);
+    if (shape)
+        *shape = output->result_shape;
+    if (bytes)
+        *bytes = (size_t)output->result_bytes;
     return STAIR_OK;
 }
 

@@ -13,6 +13,8 @@ struct port {
     // Of an output's data.
     size_t capacity;
     int64_t shape[PLAN_MAX_RANK], bytes;
+    // What a run makes of an output. Where the data decides, `shape` and `bytes` are only bounds on these.
+    int64_t result_shape[PLAN_MAX_RANK], result_bytes;
     // Kernels use `staging` when they cannot use `data` in place.
     bool is_staged;
     struct region staging;
@@ -31,6 +33,9 @@ struct stair_executor {
     struct region *buffers;
     struct commands commands;
     struct replay replay;
+    // For a plan that measures: what is waiting to be queued, and whether `commands` gets all that a run queues.
+    bool is_stepwise, keeps_trace, has_results;
+    struct commands stretch;
 
     // Each says that something is up to date, and holds only while the one before it does.
     bool has_shapes, has_commands, has_graph;
@@ -41,6 +46,11 @@ struct stair_executor {
 
 // Binds the symbols to the inputs' shapes, checks them, and sizes the outputs and the workspace.
 stair_status executor_resolve_shapes(struct stair_executor *executor);
+
+// Fails, saying `problem` and the step's own message, unless a require step holds.
+stair_status executor_check_requirement(const struct plan_values *values, const Plan__Step *step, const char *problem);
+// Queues a run of a plan that measures, waiting at each measure step, and sizes its results.
+stair_status stepwise_run(struct stair_executor *executor, const struct region *buffers, bool uses_graphs);
 
 static inline CUdeviceptr port_address(const struct port *port) {
     return port->is_staged ? port->staging.address : (CUdeviceptr)(uintptr_t)port->data;

@@ -76,19 +76,20 @@ struct walk {
     plan_visitor *visit;
     void *context;
     int steps_left;
+    bool has_data, has_guessed;
 };
 
 static bool is_empty(const struct walk *walk, const Plan__Step *step) {
     const int64_t *results = walk->values->expressions;
     if (step->kind == PLAN__STEP__KIND__LAUNCH)
         return !results[step->grid[0]] || !results[step->grid[1]] || !results[step->grid[2]];
-    return step->kind != PLAN__STEP__KIND__REQUIRE && results[step->value] == 0;
+    return step->kind == PLAN__STEP__KIND__REQUIRE ? walk->has_guessed : results[step->value] == 0;
 }
 
 static stair_status spend_step(struct walk *walk) {
     if (walk->steps_left-- > 0)
         return STAIR_OK;
-    return STATUS_FAIL(STAIR_ERROR_INPUT, "a run with these shapes takes more than %d steps", PLAN_MAX_RUN_STEPS);
+    return STATUS_FAIL(STAIR_ERROR_INPUT, "a run with these inputs takes more than %d steps", PLAN_MAX_RUN_STEPS);
 }
 
 static stair_status walk_steps(struct walk *walk, size_t first, size_t end);
@@ -96,14 +97,30 @@ static stair_status walk_steps(struct walk *walk, size_t first, size_t end);
 static stair_status walk_loop(struct walk *walk, const Plan__Step *step, size_t first, int64_t count) {
     int64_t *counter = &walk->values->symbols[step->symbol];
     stair_status status = STAIR_OK;
-    for (int64_t iteration = 0; iteration < count && step->body_steps && status == STAIR_OK; iteration++) {
-        *counter = iteration;
+    int64_t trips = 0;
+    for (bool goes_on = step->body_steps || step->ends_early; goes_on && trips < count; trips++) {
+        *counter = trips;
         plan_evaluate(walk->values);
-        status = walk_steps(walk, first, first + step->body_steps);
+        status = step->body_steps ? walk_steps(walk, first, first + step->body_steps) : spend_step(walk);
+        goes_on = status == STAIR_OK &&
+                  (!step->ends_early || (!walk->has_guessed && walk->values->expressions[step->again] >= 0));
     }
     *counter = PLAN_UNDEFINED;
+    if (step->ends_early)
+        walk->values->symbols[step->trips] = trips;
     plan_evaluate(walk->values);
     return status;
+}
+
+static stair_status walk_measure(struct walk *walk, const Plan__Step *step, int64_t most) {
+    int64_t typical = walk->values->plan->symbols[step->symbol]->typical;
+    walk->has_guessed = !walk->has_data;
+    if (walk->has_data)
+        TRY(walk->visit(walk->context, step));
+    else
+        walk->values->symbols[step->symbol] = typical < most ? typical : most;
+    plan_evaluate(walk->values);
+    return STAIR_OK;
 }
 
 static stair_status walk_steps(struct walk *walk, size_t first, size_t end) {
@@ -118,6 +135,8 @@ static stair_status walk_steps(struct walk *walk, size_t first, size_t end) {
             TRY(value >= 0 ? walk_steps(walk, first, middle) : walk_steps(walk, middle, last));
         else if (step->kind == PLAN__STEP__KIND__LOOP)
             TRY(walk_loop(walk, step, first, value));
+        else if (step->kind == PLAN__STEP__KIND__MEASURE)
+            TRY(walk_measure(walk, step, value));
         else if (!is_empty(walk, step))
             TRY(walk->visit(walk->context, step));
         first = last;
@@ -125,7 +144,28 @@ static stair_status walk_steps(struct walk *walk, size_t first, size_t end) {
     return STAIR_OK;
 }
 
+bool plan_measures(const Plan__Plan *plan) {
+    for (size_t i = 0; i < plan->n_symbols; i++)
+        if (plan->symbols[i]->kind == PLAN__SYMBOL__KIND__MEASURED)
+            return true;
+    return false;
+}
+
+static stair_status walk_plan(struct walk walk) {
+    const Plan__Plan *plan = walk.values->plan;
+    for (size_t i = 0; i < plan->n_symbols; i++)
+        if (plan->symbols[i]->kind == PLAN__SYMBOL__KIND__MEASURED)
+            walk.values->symbols[i] = 0;
+    if (plan_measures(plan))
+        plan_evaluate(walk.values);
+    return walk_steps(&walk, 0, walk.variant->n_steps);
+}
+
 stair_status plan_walk(struct plan_values *values, const Plan__Variant *variant, plan_visitor *visit, void *context) {
-    struct walk walk = {values, variant, visit, context, PLAN_MAX_RUN_STEPS};
-    return walk_steps(&walk, 0, variant->n_steps);
+    return walk_plan((struct walk){values, variant, visit, context, PLAN_MAX_RUN_STEPS});
+}
+
+stair_status plan_walk_with_data(struct plan_values *values, const Plan__Variant *variant, plan_visitor *visit,
+                                 void *context) {
+    return walk_plan((struct walk){values, variant, visit, context, PLAN_MAX_RUN_STEPS, .has_data = true});
 }

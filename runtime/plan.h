@@ -44,6 +44,12 @@ void plan_append_sizes(const struct plan_values *values);
 // Called for each require step, and for each launch, copy and fill that has work to do.
 typedef stair_status plan_visitor(void *context, const Plan__Step *step);
 
+// Where the data decides, this walks a typical run, and visits no require step after the first guess.
 stair_status plan_walk(struct plan_values *values, const Plan__Variant *variant, plan_visitor *visit, void *context);
+// Visits measure steps too, and the visitor sets their symbols.
+stair_status plan_walk_with_data(struct plan_values *values, const Plan__Variant *variant, plan_visitor *visit,
+                                 void *context);
+// Whether a run decides any of a plan's symbols.
+bool plan_measures(const Plan__Plan *plan);
 
 #endif

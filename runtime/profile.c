@@ -137,7 +137,10 @@ stair_status profile_measure(struct profile *profile, struct stair_executor *exe
     const struct stair_device *device = &executor->model->device;
     TRY(device_enter(device));
     TRY(device_leave(device, refuse_capture(executor)));
-    TRY(run_and_wait(executor));
+    executor->keeps_trace = true;
+    stair_status status = run_and_wait(executor);
+    executor->keeps_trace = false;
+    TRY(status);
     TRY(count_work(profile, executor));
     if (stair_device_is_emulator(device) || executor->commands.count == 0)
         return STAIR_OK;

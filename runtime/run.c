@@ -121,6 +121,9 @@ static stair_status prepare(struct stair_executor *executor, bool *is_capturing)
     TRY(executor_resolve_shapes(executor));
     TRY(DEVICE_CALL(&model->device, "query the stream", stream_is_capturing, executor->stream, &capture));
     *is_capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
+    if (*is_capturing && executor->is_stepwise)
+        return STATUS_FAIL(STAIR_ERROR_ARGUMENT, "this model reads sizes or conditions back from the GPU as it runs, "
+                                                 "which cannot be done while the stream is captured");
     TRY(check_ports(executor, *is_capturing));
     TRY(reserve_zeroed(executor, *is_capturing));
     if (executor->has_commands)
@@ -135,7 +138,8 @@ static stair_status prepare(struct stair_executor *executor, bool *is_capturing)
                            executor->workspace_bytes, executor->lent_workspace.bytes);
     for (size_t i = 0; i < model->variant->n_buffers; i++)
         executor->buffers[i] = locate(executor, model->variant->buffers[i]);
-    TRY(commands_record(&executor->commands, model, &executor->values, executor->buffers));
+    if (!executor->is_stepwise)
+        TRY(commands_record(&executor->commands, model, &executor->values, executor->buffers));
     executor->has_commands = true;
     return STAIR_OK;
 }
@@ -143,9 +147,9 @@ static stair_status prepare(struct stair_executor *executor, bool *is_capturing)
 static stair_status transfer(const struct stair_executor *executor, const struct port *port) {
     const struct stair_device *device = &executor->model->device;
     CUdeviceptr staging = port->staging.address, data = (uintptr_t)port->data;
-    size_t bytes = (size_t)port->bytes;
+    size_t bytes = (size_t)port->result_bytes;
     CUstream stream = executor->stream;
-    if (!port->is_staged)
+    if (!port->is_staged || bytes == 0)
         return STAIR_OK;
     if (port < executor->outputs)
         return port->memory == STAIR_HOST
@@ -159,6 +163,8 @@ static stair_status transfer(const struct stair_executor *executor, const struct
 
 static stair_status launch(struct stair_executor *executor, bool is_capturing) {
     const struct stair_model *model = executor->model;
+    if (executor->is_stepwise)
+        return stepwise_run(executor, executor->buffers, !(model->device.flags & STAIR_DEVICE_NO_GRAPHS));
     // A graph of one node costs more than the launch that it holds.
     if (is_capturing || executor->commands.count < 2 || model->device.flags & STAIR_DEVICE_NO_GRAPHS)
         return commands_issue(&executor->commands, model, executor->stream);

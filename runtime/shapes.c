@@ -57,13 +57,16 @@ static stair_status check_axis(const struct stair_executor *executor, const stru
     return STAIR_ERROR_INPUT;
 }
 
-static stair_status check_requirement(void *context, const Plan__Step *step) {
-    const struct plan_values *values = context;
+stair_status executor_check_requirement(const struct plan_values *values, const Plan__Step *step, const char *problem) {
     if (step->kind != PLAN__STEP__KIND__REQUIRE || values->expressions[step->value] >= 0)
         return STAIR_OK;
-    error_set(status_error(), "the input shapes do not fit the model: %s", step->message);
+    error_set(status_error(), "%s: %s", problem, step->message);
     plan_append_sizes(values);
     return STAIR_ERROR_INPUT;
+}
+
+static stair_status check_requirement(void *values, const Plan__Step *step) {
+    return executor_check_requirement(values, step, "the input shapes do not fit the model");
 }
 
 static stair_status refuse_size(const struct plan_values *values, const char *name) {
@@ -89,9 +92,11 @@ stair_status executor_resolve_shapes(struct stair_executor *executor) {
 
     for (size_t i = 0; i < executor->port_count; i++) {
         struct port *port = &executor->inputs[i];
-        for (size_t axis = 0; axis < port->tensor->n_shape; axis++)
-            port->shape[axis] = values->expressions[port->tensor->shape[axis]];
-        port->bytes = plan_tensor_bytes(values, port->tensor);
+        Plan__Tensor largest = *port->tensor;
+        largest.shape = largest.n_bounds && port >= executor->outputs ? largest.bounds : largest.shape;
+        for (size_t axis = 0; axis < largest.n_shape; axis++)
+            port->result_shape[axis] = port->shape[axis] = values->expressions[largest.shape[axis]];
+        port->result_bytes = port->bytes = plan_tensor_bytes(values, &largest);
         if (port->bytes < 0)
             return refuse_size(values, port->tensor->name);
     }
@@ -100,5 +105,6 @@ stair_status executor_resolve_shapes(struct stair_executor *executor) {
     if ((uint64_t)executor->workspace_bytes > PLAN_MAX_BYTES || (uint64_t)executor->zeroed_bytes > PLAN_MAX_BYTES)
         return refuse_size(values, "workspace");
     executor->has_shapes = true;
+    executor->has_results = false;
     return STAIR_OK;
 }

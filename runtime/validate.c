@@ -36,7 +36,7 @@ static void check_expression(struct validator *validator, const Plan__Expression
 
 static void check_symbol(struct validator *validator, const Plan__Symbol *symbol) {
     const Plan__Plan *plan = validator->plan;
-    if (symbol->kind == PLAN__SYMBOL__KIND__COUNTER)
+    if (symbol->kind == PLAN__SYMBOL__KIND__COUNTER || symbol->kind == PLAN__SYMBOL__KIND__MEASURED)
         return;
     expect(validator, symbol->kind == PLAN__SYMBOL__KIND__DIMENSION, "a symbol has an unknown kind");
     expect(validator, symbol->input < plan->n_inputs && symbol->axis < plan->inputs[symbol->input]->n_shape,
@@ -49,6 +49,9 @@ static void check_tensor(struct validator *validator, const Plan__Tensor *tensor
     expect(validator, dtype_is_valid(tensor->dtype), "a tensor has an unknown element type");
     expect(validator, tensor->n_shape <= PLAN_MAX_RANK, "a tensor has too many axes");
     check_uses(validator, tensor->shape, tensor->n_shape);
+    expect(validator, !tensor->n_bounds || tensor->n_bounds == tensor->n_shape,
+           "a tensor's bounds do not fit its shape");
+    check_uses(validator, tensor->bounds, tensor->n_bounds);
 }
 
 static void check_buffer(struct validator *validator, const Plan__Buffer *buffer) {
@@ -104,6 +107,10 @@ static void check_arguments(struct validator *validator, const Plan__Step *step)
     expect(validator, bytes <= PLAN_MAX_PARAMETER_BYTES, "a launch has too many arguments");
 }
 
+static bool is_symbol(const Plan__Plan *plan, uint32_t symbol, Plan__Symbol__Kind kind) {
+    return symbol < plan->n_symbols && plan->symbols[symbol]->kind == kind;
+}
+
 static void check_step(struct validator *validator, const Plan__Step *step) {
     const Plan__Plan *plan = validator->plan;
     bool has_body = step->kind == PLAN__STEP__KIND__IF || step->kind == PLAN__STEP__KIND__LOOP;
@@ -125,9 +132,14 @@ static void check_step(struct validator *validator, const Plan__Step *step) {
                "a fill's pattern is not 1, 2 or 4 bytes");
         break;
     case PLAN__STEP__KIND__LOOP:
-        expect(validator,
-               step->symbol < plan->n_symbols && plan->symbols[step->symbol]->kind == PLAN__SYMBOL__KIND__COUNTER,
-               "a loop has no counter");
+        expect(validator, is_symbol(plan, step->symbol, PLAN__SYMBOL__KIND__COUNTER), "a loop has no counter");
+        expect(validator, !step->ends_early || is_symbol(plan, step->trips, PLAN__SYMBOL__KIND__MEASURED),
+               "a loop that may end early has no symbol for its trips");
+        check_uses(validator, &step->again, 1);
+        break;
+    case PLAN__STEP__KIND__MEASURE:
+        expect(validator, step->n_arguments == 1 && is_symbol(plan, step->symbol, PLAN__SYMBOL__KIND__MEASURED),
+               "a measure step takes one pointer and a measured symbol");
         break;
     case PLAN__STEP__KIND__REQUIRE:
     case PLAN__STEP__KIND__IF: break;

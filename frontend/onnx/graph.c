@@ -1,4 +1,4 @@
-// Imports graphs node by node, inlining local functions and the branch that an If takes.
+// Imports graphs node by node, inlining local functions.
 #include "frontend/onnx/importer.h"
 #include "ir/origin.h"
 
@@ -29,7 +29,8 @@ static struct tensor *look_up(struct onnx_scope *scope, const char *name, const 
     if (!value)
         tensor_fail(importer->builder, "the %s %s is not defined by any node, input or initializer", role,
                     tensor_quote(importer->builder, name));
-    if (!value->tensor && value->stored)
+    // What a body loaded is out of scope after it.
+    if (value->stored && (!value->tensor || !value->tensor->node->parent->open))
         value->tensor = onnx_load_tensor(importer, value->stored);
     return value->tensor;
 }
@@ -136,20 +137,3 @@ struct tensor **onnx_import_graph(struct onnx_scope *scope, const Onnx__GraphPro
     }
     return outputs;
 }
-
-static struct tensor *import_if(struct onnx_node *node) {
-    const char *name = tensor_to_integer(node->inputs[0], "its condition") ? "then_branch" : "else_branch";
-    const Onnx__AttributeProto *branch = ONNX_ATTRIBUTE(node, name, GRAPH);
-    if (!branch || branch->g->n_output != (size_t)node->output_count)
-        tensor_fail(node->builder, "it needs a %s with %d outputs", name, node->output_count);
-    struct onnx_scope scope = *node->scope;
-    scope.parent = node->scope;
-    scope.values = (struct map){node->builder->arena};
-    node->outputs = onnx_import_graph(&scope, branch->g);
-    return node->outputs[0];
-}
-
-const struct onnx_operator onnx_graph_operators[] = {
-    {"If", 1, 1, import_if, 0, "The condition must be known at compile time."},
-    {0},
-};

@@ -54,7 +54,8 @@ struct onnx_operator {
 
 // Each ends with a row that has no name.
 extern const struct onnx_operator onnx_pointwise_operators[], onnx_shape_operators[], onnx_indexing_operators[],
-    onnx_reduction_operators[], onnx_window_operators[], onnx_product_operators[], onnx_graph_operators[];
+    onnx_reduction_operators[], onnx_window_operators[], onnx_product_operators[], onnx_control_operators[];
+extern const struct onnx_operator onnx_recurrent_operators[], onnx_selection_operators[];
 extern const struct onnx_operator onnx_attention_operators[], onnx_sampling_operators[], onnx_signal_operators[],
     onnx_loss_operators[], onnx_feature_operators[], onnx_quantized_operators[];
 

@@ -21,7 +21,9 @@ static const struct {
     {"Signals", onnx_signal_operators},
     {"Losses", onnx_loss_operators},
     {"Classical machine learning", onnx_feature_operators},
-    {"Control flow", onnx_graph_operators},
+    {"Control flow", onnx_control_operators},
+    {"Recurrent layers", onnx_recurrent_operators},
+    {"Sizes that the data decides", onnx_selection_operators},
 };
 
 bool onnx_is_default_domain(const char *domain) {

@@ -1,4 +1,4 @@
-// The tensor builder's core: failures, requirements on sizes, emitting nodes, and the finished module.
+// The tensor builder's core: failures, requirements on sizes, and emitting nodes.
 #include "frontend/tensor/elements.h"
 #include "frontend/tensor/narrow.h"
 #include "ir/text.h"
@@ -54,18 +54,30 @@ void tensor_locate(struct tensor_builder *builder, const char *location) {
 }
 
 void tensor_require(struct tensor_builder *builder, const struct index *guard, const char *claim) {
-    if (index_proves(guard, NULL) || map_get_pointer(&builder->required, guard))
+    const struct ir_region *required_in = map_get_pointer(&builder->required, guard);
+    if (index_proves(guard, NULL) || (required_in && required_in->open))
         return;
     if (guard->high < 0 || index_proves(index_less(guard, index_constant(builder->pool, 0)), NULL))
         tensor_fail(builder, "%s", claim);
-    map_put_pointer(&builder->required, guard, guard);
+    map_put_pointer(&builder->required, guard, builder->ir.region);
     const char *location = builder->ir.location;
     const char *message = location ? arena_format(builder->arena, "at node %s, %s", location, claim) : claim;
-    ir_emit(&builder->ir, (struct ir_node){OP_REQUIRE, .require = {index_list_of(builder->pool, 1, &guard), message}});
+    struct ir_node require = {OP_REQUIRE, .require = {index_list_of(builder->pool, 1, &guard), message}};
+    VECTOR_PUSH(builder->arena, &builder->steps, ir_emit(&builder->ir, require));
+}
+
+bool tensor_is_decided_by_run(const struct tensor_builder *builder, const struct index *size) {
+    for (int i = 0; i < builder->inner_symbols.count; i++)
+        if (index_uses(size, builder->inner_symbols.items[i]))
+            return true;
+    return false;
 }
 
 // The symbol's place among the module's, or -1 if `size` is not a symbol that `other` could stand in for.
 static int replaceable(struct tensor_builder *builder, const struct index *size, const struct index *other) {
+    // What holds only in a body, or only for some data, says nothing of the inputs.
+    if (builder->ir.region->parent || tensor_is_decided_by_run(builder, index_sub(size, other)))
+        return -1;
     for (int i = 0; i < builder->ir.module->symbols.count; i++)
         if (builder->ir.module->symbols.items[i] == size && !index_uses(other, size))
             return i;
@@ -147,7 +159,7 @@ static bool is_uniform(const struct tensor_element *elements, int64_t count) {
 static struct tensor *move_codes(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape,
                                  struct ir_node node) {
     bool moves = node.op == OP_VIEW || node.op == OP_CONCAT || node.op == OP_GATHER || node.op == OP_SELECT ||
-                 node.op == OP_CONSTANT || node.op == OP_PARAMETER || node.op == OP_EXTRACT;
+                 node.op == OP_CONSTANT || node.op == OP_PARAMETER || node.op == OP_EXTRACT || node.op == OP_CHOOSE;
     if (!moves)
         tensor_fail(builder, "the operation `%s` does not apply to %s", ir_ops[node.op].name, dtype_name(dtype));
     return tensor_reinterpret(tensor_emit(builder, DTYPE_U8, shape, node), dtype);
@@ -166,7 +178,8 @@ struct tensor *tensor_emit(struct tensor_builder *builder, enum dtype dtype, con
         else if (dtype_is_integer(dtype))
             node = (struct ir_node){OP_INDEX, .type = node.type, .index = elements->index};
     }
-    struct ir_node *result = ir_emit(&builder->ir, node);
+    struct ir_node *result =
+        node.op == OP_PARAMETER ? ir_parameter(&builder->ir, node.type) : ir_emit(&builder->ir, node);
     while (builder->by_id.count <= result->id)
         VECTOR_PUSH(builder->arena, &builder->by_id, NULL);
     struct tensor **slot = &builder->by_id.items[result->id];
@@ -201,42 +214,5 @@ void tensor_output(struct tensor *x, const char *name) {
 void tensor_step(struct tensor *x) {
     if (x->builder->pool->overflowed)
         tensor_fail(x->builder, "a size or position is too large: it overflows 64 bits");
-    VECTOR_PUSH(x->builder->arena, &x->builder->steps, x);
-}
-
-static void copy_with_operands(struct ir_copier *copier, struct arena *arena, ir_nodes *stack, struct ir_node *root) {
-    VECTOR_PUSH(arena, stack, root);
-    while (stack->count) {
-        int height = stack->count;
-        struct ir_node *node = stack->items[height - 1];
-        for (int i = node->operand_count; i-- > 0;)
-            if (!copier->values[node->operands[i]->id])
-                VECTOR_PUSH(arena, stack, node->operands[i]);
-        if (stack->count > height)
-            continue;
-        stack->count--;
-        if (!copier->values[node->id])
-            copier->values[node->id] = ir_append(copier->builder, ir_mapped(copier, node));
-    }
-}
-
-struct ir_module *tensor_finish(struct tensor_builder *builder) {
-    struct ir_module *draft = builder->ir.module, *module = ir_module_create_like(draft, IR_GRAPH);
-    struct ir_builder into = ir_build_main(module);
-    struct ir_copier copier = ir_copier(&into, draft);
-    bool *live = ARENA_ARRAY(builder->arena, bool, draft->node_count);
-    ir_nodes stack = {0};
-    ir_prune(draft);
-    ir_for_nodes (node, draft->main.body) {
-        live[node->id] = true;
-        if (node->op == OP_INPUT || node->op == OP_REQUIRE)
-            copy_with_operands(&copier, builder->arena, &stack, node);
-    }
-    for (int i = 0; i < builder->steps.count; i++)
-        if (live[builder->steps.items[i]->node->id])
-            copy_with_operands(&copier, builder->arena, &stack, builder->steps.items[i]->node);
-    ir_for_nodes (node, draft->main.body)
-        if (node->op == OP_OUTPUT)
-            copy_with_operands(&copier, builder->arena, &stack, node);
-    return module;
+    VECTOR_PUSH(x->builder->arena, &x->builder->steps, x->node);
 }

@@ -33,7 +33,9 @@ static struct tensor *gather(struct tensor *x, const struct index_list *at, int 
     struct ir_node *operands[INDEX_MAX_RANK + 1];
     for (int i = 0; i < count; i++) {
         const struct index *last = index_add_by(x->sizes[first + i], -1);
-        tensor_require(builder, last, "the axis that is indexed must not be empty");
+        const struct index *is_unused = index_mul_by(index_list_product(shape), -1);
+        tensor_require(builder, last->low < 0 ? index_max(last, is_unused) : last,
+                       "the axis that is indexed must not be empty");
         struct ir_node *node = operands[i + 1] = indices[i]->node;
         const struct index *formula = node->op == OP_INDEX      ? node->index
                                       : node->op == OP_CONSTANT ? index_constant(builder->pool, node->value.integer)

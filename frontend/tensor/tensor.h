@@ -24,6 +24,9 @@ struct tensor {
 
 typedef VECTOR(struct tensor *) tensors;
 
+// The name under which --dim limits loops.
+#define TENSOR_TRIPS_DIMENSION "loop_trips"
+
 // Bit N stands for axis N.
 typedef uint32_t axis_set;
 
@@ -33,8 +36,13 @@ struct tensor_builder {
     struct arena *arena; // Released with the draft module that `ir` builds.
     struct error *error;
     jmp_buf on_failure;
-    tensors by_id, steps;
-    struct map required;
+    tensors by_id;
+    ir_nodes steps;
+    struct map required; // The region in which each guard was required.
+    // The symbols that a run decides, and the user's limit on loops that have none of their own (or NULL).
+    VECTOR(const struct index *) inner_symbols;
+    const struct index *most_trips;
+    int rebuilt_bodies;
     // Two failures ask for another attempt: a symbol turned out to equal an expression of the others, or the values of
     // some inputs were needed.
     struct index_binding equation;
@@ -55,6 +63,7 @@ void tensor_require(struct tensor_builder *builder, const struct index *guard, c
 // The same for two sizes; returns the simpler. `what` names them, in the plural.
 const struct index *tensor_require_equal(struct tensor_builder *builder, const struct index *a, const struct index *b,
                                          const char *what);
+bool tensor_is_decided_by_run(const struct tensor_builder *builder, const struct index *size);
 void tensor_require_rank(const struct tensor *x, int fewest, int most, const char *what);
 // Turns an axis in [-rank, rank) into one in [0, rank).
 int tensor_axis(struct tensor_builder *builder, int64_t axis, int rank);
@@ -67,6 +76,9 @@ struct tensor *tensor_input(struct tensor_builder *builder, const char *name, en
 void tensor_output(struct tensor *x, const char *name);
 // Marks the result of one of the model's nodes. The finished module computes them in the order of these calls.
 void tensor_step(struct tensor *x);
+
+// finish.c
+
 // Copies what the outputs need to a new module, in an order that does not depend on how C orders arguments.
 struct ir_module *tensor_finish(struct tensor_builder *builder);
 
@@ -95,6 +107,8 @@ int64_t tensor_dense_bytes(struct tensor_builder *builder, enum dtype dtype, con
 
 // values.c: values that are needed at compile time. `what` names the tensor, for the message when they are unknown.
 
+// Whether the functions below will find the elements of a small tensor. This never asks for an input to be bound.
+bool tensor_is_known(struct tensor *x);
 // The elements of an integer tensor, which may be symbolic.
 const struct index_list *tensor_to_list(struct tensor *x, const char *what);
 const struct index *tensor_to_index(struct tensor *x, const char *what);

@@ -2,6 +2,8 @@
 #include "frontend/tensor/elements.h"
 #include "ir/evaluate.h"
 
+#include <math.h>
+
 enum { MOST_VALUES = 1 << 16, MOST_EVALUATED_ELEMENTS = 1 << 26 };
 
 // The elements that evaluating a node reads or writes; infinite in effect for a symbolic shape.
@@ -15,22 +17,44 @@ static double work_of(const struct ir_node *node) {
     return work < 0 ? 1e30 : work;
 }
 
-static void check_is_computable(struct tensor *x, const char *what) {
+// Returns the work of evaluating a tensor. The inputs that it needs go to `inputs`, or if that is NULL, rule it out.
+static double survey(struct tensor *x, ir_nodes *inputs) {
     struct tensor_builder *builder = x->builder;
     struct map seen = {builder->arena};
     ir_nodes stack = {0};
     double work = 0;
     VECTOR_PUSH(builder->arena, &stack, x->node);
-    while (stack.count) {
+    while (stack.count && (inputs || work <= MOST_EVALUATED_ELEMENTS)) {
         struct ir_node *node = stack.items[--stack.count];
         if (map_get_pointer(&seen, node))
             continue;
         map_put_pointer(&seen, node, node);
+        if (node->op == OP_PARAMETER || node->type->kind != IR_TENSOR || (node->op == OP_INPUT && !inputs))
+            return INFINITY;
         work += work_of(node);
         if (node->op == OP_INPUT)
-            VECTOR_PUSH(builder->arena, &builder->needed_inputs, node);
+            VECTOR_PUSH(builder->arena, inputs, node);
         for (int i = 0; i < node->operand_count; i++)
             VECTOR_PUSH(builder->arena, &stack, node->operands[i]);
+    }
+    return work;
+}
+
+bool tensor_is_known(struct tensor *x) {
+    int64_t count = elements_count(x->shape);
+    if (x->elements || count < 0 || count > MOST_VALUES || survey(x, NULL) > MOST_EVALUATED_ELEMENTS)
+        return x->elements != NULL;
+    // A symbol in a formula shows only now.
+    char *bytes = ARENA_ARRAY(x->builder->arena, char, tensor_dense_bytes(x->builder, x->node->type->dtype, x->shape));
+    return ir_evaluate(x->builder->ir.context, x->node, NULL, NULL, bytes, &(struct error){0});
+}
+
+static void check_is_computable(struct tensor *x, const char *what) {
+    struct tensor_builder *builder = x->builder;
+    double work = survey(x, &builder->needed_inputs);
+    if (isinf(work)) {
+        builder->needed_inputs.count = 0;
+        tensor_fail(builder, "%s must be known at compile time, but comes from a loop or a branch", what);
     }
     if (builder->needed_inputs.count) {
         const char *name = tensor_quote(builder, builder->needed_inputs.items[0]->name);

@@ -148,8 +148,12 @@ STAIR_API void stair_executor_destroy(stair_executor *executor);
 STAIR_API stair_status stair_executor_set_input(stair_executor *executor, int index, stair_dtype dtype, int rank,
                                                 const int64_t *shape, const void *data, stair_memory memory);
 // The shape and byte size that an output has for the current inputs. `*shape` is valid until an input is set again.
-// Either pointer may be NULL.
+// Either pointer may be NULL. Where the data decides a size, as with NonZero, this is the largest that it can be.
 STAIR_API stair_status stair_executor_output_shape(stair_executor *executor, int index, const int64_t **shape,
+                                                   size_t *bytes);
+// The same for what the last run made, which lies dense at the start of the output's memory. The two differ only where
+// the data decides. `*shape` is valid until the next run, or until an input is set again.
+STAIR_API stair_status stair_executor_result_shape(stair_executor *executor, int index, const int64_t **shape,
                                                    size_t *bytes);
 STAIR_API stair_status stair_executor_set_output(stair_executor *executor, int index, void *data, size_t capacity,
                                                  stair_memory memory);
@@ -166,7 +170,8 @@ STAIR_API stair_status stair_executor_set_workspace(stair_executor *executor, vo
 STAIR_API stair_status stair_executor_prepare(stair_executor *executor);
 
 // With a tensor in host memory this returns when the outputs are there. With all in device memory it returns once the
-// work is queued on the stream. A run with the shapes of an earlier one allocates nothing.
+// work is queued on the stream. A run with the shapes of an earlier one allocates nothing. A model whose data decides a
+// size or a branch waits for the stream at each such point, and so cannot be captured.
 STAIR_API stair_status stair_executor_run(stair_executor *executor);
 // Waits for the executor's stream, and reports a kernel's failure.
 STAIR_API stair_status stair_executor_synchronize(stair_executor *executor);

@@ -1,4 +1,5 @@
 // The workspace pass: places every intermediate in one workspace, sharing memory between lifetimes that do not meet.
+#include "ir/control.h"
 #include "lower/passes.h"
 #include "lower/tile/packing.h"
 
@@ -12,7 +13,7 @@ struct allocation {
 struct planner {
     struct arena *arena;
     struct allocation **by_id;
-    struct map known; // The symbols that the inputs' shapes settle.
+    index_bindings inner_bounds;
     int time;
     lifetimes used; // In order of first use.
 };
@@ -24,31 +25,12 @@ struct loop {
     lifetimes carried;
 };
 
-static void learn_symbol(const struct index_atom *atom, void *known) {
-    if (atom->kind == ATOM_SYMBOL)
-        map_put_pointer(known, atom, atom);
-}
-
-static void learn_symbols(struct planner *planner, const struct index_list *sizes) {
-    for (int i = 0; i < sizes->count; i++)
-        index_visit(sizes->items[i], learn_symbol, &planner->known);
-}
-
-static void check_symbol(const struct index_atom *atom, void *state) {
-    const struct map **known = (const struct map **)state;
-    if (*known && atom->kind == ATOM_SYMBOL && !map_get_pointer(*known, atom))
-        *known = NULL;
-}
-
 // A size that is found out during a run takes its largest, since no buffer may move by then.
 static void declare(struct planner *planner, const struct ir_node *node) {
-    const struct index *size = index_round_up(ir_buffer_bytes(node->type), ALIGNMENT);
-    const struct map *known = &planner->known;
-    index_visit(size, check_symbol, (void *)&known);
+    const struct index *size =
+        index_round_up(ir_largest(ir_buffer_bytes(node->type), &planner->inner_bounds), ALIGNMENT);
     struct allocation *allocation = ARENA_NEW(planner->arena, struct allocation);
-    allocation->life =
-        (struct lifetime){-1, -1, size->high, .size = known ? size : index_constant(size->pool, size->high),
-                          .start = index_constant(size->pool, 0)};
+    allocation->life = (struct lifetime){-1, -1, size->high, .size = size, .start = index_constant(size->pool, 0)};
     allocation->declared = planner->time;
     planner->by_id[node->id] = allocation;
 }
@@ -75,8 +57,8 @@ static void use(struct planner *planner, struct allocation *allocation, struct l
 static void walk(struct planner *planner, const struct ir_region *region, struct loop *innermost) {
     ir_for_nodes (node, region) {
         planner->time++;
-        if (node->op == OP_INPUT)
-            learn_symbols(planner, node->type->shape);
+        if (node->op == OP_PART)
+            planner->by_id[node->id] = planner->by_id[node->operands[0]->id];
         if (node->op == OP_ALLOCATE)
             declare(planner, node);
         for (int i = 0; i < node->operand_count; i++)
@@ -113,8 +95,8 @@ static struct ir_node *set_offset(struct ir_copier *copier, const struct ir_node
 static bool plan_workspace(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
                            struct error *error) {
     (void)options;
-    struct planner planner = {
-        &out->arena, ARENA_ARRAY(&out->arena, struct allocation *, in->node_count), {&out->arena}};
+    struct planner planner = {&out->arena, ARENA_ARRAY(&out->arena, struct allocation *, in->node_count),
+                              ir_inner_bounds(in)};
     if (!place(&planner, in->main.body, index_constant(&in->context->indices, 0)))
         return error_set(error, "the model's intermediate tensors need more memory than can be addressed");
     struct ir_builder host = ir_build_main(out);
