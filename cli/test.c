@@ -177,7 +177,9 @@ static const char *test_folder(struct tester *tester, const char *folder) {
     if (!file_is_folder(folder))
         return "there is no such folder";
     if (!file_exists(model_path))
-        return "the folder has no model.onnx";
+        model_path = arena_format(arena, "%s%smodel.pt2", folder, separator);
+    if (!file_exists(model_path))
+        return "the folder has no model.onnx or model.pt2";
     struct dirent **entries = NULL;
     int count = scandir(folder, &entries, is_data_set, versionsort);
     for (int i = 0; i < count; i++) {

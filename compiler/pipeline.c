@@ -6,6 +6,7 @@
 #include "compiler/tuning_file.h"
 #include "compiler/writer.h"
 #include "frontend/onnx.h"
+#include "frontend/torch.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 
@@ -58,10 +59,12 @@ static struct ir_module *import_model(struct job *job) {
         return NULL;
     for (int i = 0; i < options.input_count; i++)
         options.inputs[i].model_name = NULL;
+    bool is_torch = torch_is_archive(job->file.bytes, job->file.size);
     // A pipe can be read only once.
-    struct ir_module *module = job->file.is_copy ? onnx_import_bytes(&job->context, job->input, job->file.bytes,
-                                                                     job->file.size, &options, job->error)
-                                                 : onnx_import(&job->context, job->input, &options, job->error);
+    struct ir_module *module =
+        job->file.is_copy ? (is_torch ? torch_import_bytes : onnx_import_bytes)(
+                                &job->context, job->input, job->file.bytes, job->file.size, &options, job->error)
+                          : (is_torch ? torch_import : onnx_import)(&job->context, job->input, &options, job->error);
     for (int i = 0; i < options.input_count; i++) {
         const char *name = options.inputs[i].model_name;
         compiler->inputs.items[i].model_name = name ? arena_string(&compiler->arena, name) : NULL;

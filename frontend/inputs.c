@@ -170,7 +170,7 @@ static const struct index *read_formula(struct resolver *resolver, const char *a
     const struct index *sum = index_constant(pool, 0), *term = index_constant(pool, 1);
     for (int factors = 0; factors < MOST_FACTORS; factors++) {
         size_t length = 0;
-        for (at += strspn(at, " "); isalnum((unsigned char)at[length]) || at[length] == '_';)
+        for (at += strspn(at, " "); isalnum((unsigned char)at[length]) || at[length] == '_' || at[length] == '.';)
             length++;
         bool is_number = length && length < 10 && strspn(at, "0123456789") == length;
         const struct index *factor =

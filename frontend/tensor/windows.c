@@ -1,5 +1,6 @@
 // Convolution and pooling: contractions and reductions of a view that lays out every window.
 #include "frontend/tensor/elements.h"
+#include "frontend/tensor/layers.h"
 #include "ir/scalar.h"
 
 #include <inttypes.h>
@@ -215,8 +216,7 @@ struct tensor *tensor_convolve_transposed(struct tensor *x, struct tensor *weigh
     return add_bias(tensor_view(product, shape, at), bias);
 }
 
-// [batch, channel, windows..., taps...], with the identity of `combine` outside the image.
-static struct tensor *pooling_windows(enum ir_op combine, struct tensor *x, const struct window *window) {
+struct tensor *tensor_windows(enum ir_op combine, struct tensor *x, const struct window *window) {
     struct placement place = place_windows(x, window);
     const struct index_list *shape = pair_then(x->sizes[0], x->sizes[1], index_list_join(place.counts, place.taps));
     const struct index_list *axes = tensor_coordinates(x->builder, shape);
@@ -225,14 +225,14 @@ static struct tensor *pooling_windows(enum ir_op combine, struct tensor *x, cons
 }
 
 struct tensor *tensor_pool(enum ir_op combine, struct tensor *x, const struct window *window) {
-    struct tensor *windows = pooling_windows(combine, x, window);
+    struct tensor *windows = tensor_windows(combine, x, window);
     axis_set taps = tensor_axes_from(windows, x->rank);
     return tensor_squeeze(tensor_reduce(combine, windows, taps), taps);
 }
 
 struct tensor *tensor_max_pool_positions(struct tensor *x, struct tensor *positions, const struct window *window) {
-    struct tensor *values = pooling_windows(OP_MAX, tensor_widen(x), window),
-                  *places = pooling_windows(OP_MIN, positions, window);
+    struct tensor *values = tensor_windows(OP_MAX, tensor_widen(x), window),
+                  *places = tensor_windows(OP_MIN, positions, window);
     axis_set taps = tensor_axes_from(values, x->rank);
     struct tensor *matches = tensor_binary(OP_OR, tensor_binary(OP_EQ, values, tensor_reduce(OP_MAX, values, taps)),
                                            tensor_binary(OP_NE, values, values));

@@ -1,10 +1,12 @@
 // Imports a model, prints its graph and runs it on the graph evaluator, so that the importer is tested on its own.
 //
-//   import_tool --operators
+//   import_tool --operators | --torch-operators
 //   import_tool MODEL [--dim NAME LOW HIGH]... [--shape|--bind|--example NAME TYPE SIZES FILE]... [--run FOLDER]
 //
+// A MODEL named *.pt2 goes to the PyTorch importer.
 // SIZES are separated by commas, and FILE holds raw elements. --run writes FOLDER/N and FOLDER/N.type for output N.
 #include "frontend/onnx.h"
+#include "frontend/torch.h"
 #include "ir/builder.h"
 #include "ir/evaluate.h"
 #include "ir/text.h"
@@ -107,9 +109,14 @@ static bool run(struct ir_module *module, const struct import_options *options, 
     return true;
 }
 
+static bool is_torch(const char *path) {
+    const char *extension = strrchr(path, '.');
+    return extension && !strcmp(extension, ".pt2");
+}
+
 static bool act(struct ir_context *context, int count, char **words, struct text *text, struct error *error) {
-    if (count == 2 && !strcmp(words[1], "--operators")) {
-        onnx_print_operators(text);
+    if (count == 2 && (!strcmp(words[1], "--operators") || !strcmp(words[1], "--torch-operators"))) {
+        (words[1][2] == 't' ? torch_print_operators : onnx_print_operators)(text);
         return true;
     }
     struct import_dimension *dimensions = ARENA_ARRAY(&context->arena, struct import_dimension, count);
@@ -127,7 +134,8 @@ static bool act(struct ir_context *context, int count, char **words, struct text
         else if (!read_input(&context->arena, words + at, &options.inputs[options.input_count++], error))
             return false;
     }
-    struct ir_module *module = onnx_import(context, count > 1 ? words[1] : "", &options, error);
+    const char *path = count > 1 ? words[1] : "";
+    struct ir_module *module = (is_torch(path) ? torch_import : onnx_import)(context, path, &options, error);
     if (!module)
         return false;
     if (!ir_verify(module, error))

@@ -1,0 +1,156 @@
+// Gives PyTorch's mutable, aliasing tensors to a graph of immutable ones. A write through a view becomes a new value of
+// its root, and any other view of that root is made again when it is next read.
+#include "frontend/torch/importer.h"
+
+#include <string.h>
+
+struct torch_alias *torch_new_root(struct tensor_builder *builder, struct tensor *tensor,
+                                   const struct torch_type *type) {
+    struct torch_alias *alias = ARENA_NEW(builder->arena, struct torch_alias);
+    *alias = (struct torch_alias){alias, .type = type, .tensor = tensor};
+    return alias;
+}
+
+// A layout as runs of elements that are evenly spaced, in the example's sizes.
+struct runs {
+    int count;
+    struct {
+        uint64_t size, stride;
+    } items[INDEX_MAX_RANK];
+};
+
+static struct runs runs_of(const struct torch_type *type) {
+    struct runs runs = {0};
+    for (int i = 0; i < type->rank; i++) {
+        uint64_t size = (uint64_t)type->sizes[i].value, stride = (uint64_t)type->strides[i].value;
+        if (size == 1)
+            continue;
+        if (runs.count && runs.items[runs.count - 1].stride == size * stride)
+            size *= runs.items[--runs.count].size;
+        runs.items[runs.count].size = size;
+        runs.items[runs.count++].stride = stride;
+    }
+    return runs;
+}
+
+bool torch_same_layout(const struct torch_type *a, const struct torch_type *b) {
+    struct runs left = runs_of(a), right = runs_of(b);
+    return a->dtype == b->dtype && !strcmp(a->device, b->device) && left.count == right.count &&
+           !memcmp(left.items, right.items, (size_t)left.count * sizeof left.items[0]);
+}
+
+bool torch_is_contiguous(const struct torch_type *type) {
+    struct runs runs = runs_of(type);
+    return !runs.count || (runs.count == 1 && runs.items[0].stride == 1);
+}
+
+// A result of a view operator, had its first argument been `base`.
+static struct tensor *view_of(const struct torch_node *original, int result, struct tensor *base) {
+    struct torch_node node = *original;
+    node.arguments = ARENA_COPY(node.builder->arena, struct torch_value, node.arguments, node.call->arguments.count);
+    node.arguments[0].tensor = base;
+    memset(&node.results, 0, sizeof node.results);
+    struct tensor *first = node.row->import(&node);
+    return result ? node.results.items[result].tensor : first;
+}
+
+struct tensor *torch_read(struct torch_importer *importer, struct torch_alias *alias) {
+    struct torch_alias *root = alias->root;
+    if (!root->tensor)
+        root->tensor = torch_load_weight(importer, root->weight);
+    VECTOR(struct torch_alias *) stale = {0};
+    for (struct torch_alias *at = alias; at->writes != root->writes; at = at->parent)
+        VECTOR_PUSH(importer->builder->arena, &stale, at);
+    while (stale.count) {
+        struct torch_alias *view = stale.items[--stale.count];
+        view->tensor = view_of(view->node, view->result, view->parent->tensor);
+        view->writes = root->writes;
+    }
+    return alias->tensor;
+}
+
+// The coordinate on one axis of `base` that each element of the view shows, or NULL if it has no closed form.
+static const struct index *shown_coordinate(const struct torch_node *node, int result, const struct tensor *base,
+                                            int axis) {
+    const struct ir_node *shown = view_of(node, result, tensor_iota(node->builder, DTYPE_I64, base->shape, axis))->node;
+    return shown->op == OP_INDEX      ? shown->index
+           : shown->op == OP_CONSTANT ? index_constant(node->builder->pool, shown->value.integer)
+                                      : NULL;
+}
+
+struct inverse {
+    const struct index_list *axes;        // The view's.
+    const struct index_list *at, *guards; // Over the base's axes: which element of the view lies there, if any does.
+    axis_set solved;
+};
+
+static void require_zero(struct inverse *inverse, const struct index *value) {
+    inverse->guards = index_guard(index_guard(inverse->guards, value), index_mul_by(value, -1));
+}
+
+// Solves `wanted` = `shown`, which must be a start plus a multiple of at most one axis of the view.
+static bool solve(struct inverse *inverse, const struct index *shown, const struct index *wanted) {
+    const struct index_list *zeros =
+        index_list_of_numbers(shown->pool, inverse->axes->count, (int64_t[INDEX_MAX_RANK]){0});
+    const struct index *start = index_at(shown, zeros), *moving = index_sub(shown, start);
+    wanted = index_sub(wanted, start);
+    if (index_is(moving, 0)) {
+        require_zero(inverse, wanted);
+        return true;
+    }
+    int64_t step = moving->term_count == 1 ? moving->terms[0].coefficient : 0;
+    for (int i = 0; i < inverse->axes->count && step > 0; i++) {
+        if (moving != index_mul_by(inverse->axes->items[i], step))
+            continue;
+        require_zero(inverse, index_mod_by(wanted, step));
+        if (inverse->solved >> i & 1)
+            require_zero(inverse, index_sub(index_div_by(wanted, step), inverse->at->items[i]));
+        else
+            inverse->at = index_list_replace(inverse->at, i, index_div_by(wanted, step));
+        inverse->solved |= 1U << i;
+        return true;
+    }
+    return false;
+}
+
+struct tensor *torch_write_through(const struct torch_node *node, int result, struct tensor *base,
+                                   struct tensor *value) {
+    struct tensor_builder *builder = node->builder;
+    if (node->row->flags & (TORCH_RESHAPE | TORCH_MAY_COPY))
+        return tensor_reshape(tensor_bitcast(value, base->dtype), base->shape);
+    if (index_is(index_list_product(value->shape), 0))
+        return base;
+    struct inverse inverse = {index_identity(value->shape),
+                              index_list_of_numbers(builder->pool, value->rank, (int64_t[INDEX_MAX_RANK]){0}),
+                              index_list_empty(builder->pool)};
+    for (int axis = 0; axis < base->rank; axis++) {
+        const struct index *shown = shown_coordinate(node, result, base, axis);
+        if (!shown || !solve(&inverse, shown, index_identity(base->shape)->items[axis]))
+            tensor_fail(builder, "writing through the view that node %s makes is not supported",
+                        tensor_quote(builder, node->call->label));
+    }
+    const struct index_list *inside = index_guard_inside(inverse.guards, inverse.at, value->shape);
+    struct tensor *placed = tensor_padded_view(value, base->shape, inverse.at, inside, (union scalar){0});
+    if (!inside->count)
+        return placed;
+    return tensor_where(tensor_emit(builder, DTYPE_BOOL, base->shape, (struct ir_node){OP_HOLDS, .guards = inside}),
+                        placed, base);
+}
+
+void torch_write(struct torch_importer *importer, struct torch_alias *alias, struct tensor *value) {
+    if (value == torch_read(importer, alias))
+        return;
+    int writes = alias->root->writes + 1;
+    for (; alias->parent; alias = alias->parent) {
+        struct tensor *base =
+            torch_write_through(alias->node, alias->result, torch_read(importer, alias->parent), value);
+        // Its own reader need not wait for the whole root, unless the view shows some element twice.
+        if (!(alias->node->row->flags & TORCH_STRIDED)) {
+            alias->tensor = value;
+            alias->writes = writes;
+        }
+        value = base;
+    }
+    alias->tensor = value;
+    alias->writes = writes;
+}

@@ -1,0 +1,233 @@
+// Imports a graph's calls in order: resolves names, applies writes and autocast, and checks each result against the
+// type that PyTorch recorded.
+#include "frontend/torch/importer.h"
+#include "ir/origin.h"
+
+#include <string.h>
+
+struct scope {
+    struct torch_importer *importer;
+    struct tensor_builder *builder;
+    const struct torch_graph *graph;
+    struct map values;
+};
+
+const struct torch_type *torch_type_of(struct tensor_builder *builder, const struct torch_graph *graph,
+                                       const char *name) {
+    const struct torch_type *type = map_get_string(&graph->types, name);
+    if (!type)
+        tensor_fail(builder, "the program records no type for the tensor %s", tensor_quote(builder, name));
+    return type;
+}
+
+const struct torch_type *torch_recorded_type(const struct torch_node *node) {
+    const struct torch_argument *result = &node->call->results;
+    while (result->kind == TORCH_LIST && result->count)
+        result = result->items;
+    return result->kind == TORCH_TENSOR ? torch_type_of(node->builder, node->graph, result->name) : NULL;
+}
+
+// With `reads`, a tensor's value holds its present elements as well as its alias.
+static struct torch_value resolve(struct scope *scope, const struct torch_argument *argument, bool reads) {
+    struct tensor_builder *builder = scope->builder;
+    struct torch_value value = {argument->kind, .string = argument->string, .count = argument->count,
+                                .graph = argument->graph};
+    if (argument->name) {
+        const struct torch_value *named = map_get_string(&scope->values, argument->name);
+        if (!named)
+            tensor_fail(builder, "%s is used, but is not the result of an earlier node",
+                        tensor_quote(builder, argument->name));
+        if (named->kind == TORCH_NONE)
+            tensor_fail(builder, "it uses %s, a side result of %s that is not supported",
+                        tensor_quote(builder, argument->name), named->string);
+        value = *named;
+        if (value.alias && reads)
+            value.tensor = torch_read(scope->importer, value.alias);
+    } else if (argument->kind == TORCH_NUMBER) {
+        value.tensor = tensor_splat(builder, argument->dtype, index_list_empty(builder->pool), argument->number);
+    } else if (argument->kind == TORCH_LIST) {
+        value.items = ARENA_ARRAY(builder->arena, struct torch_value, argument->count);
+        for (int i = 0; i < argument->count; i++)
+            value.items[i] = resolve(scope, &argument->items[i], reads);
+    }
+    return value;
+}
+
+// PyTorch's formulas assume sizes of at least 2 and what its guards say, so two that differ are compared only at the
+// typical sizes. A size that it knows to be constant may be built into later nodes, so that is required and adopted.
+static struct tensor *conform(struct torch_importer *importer, struct tensor *x, const struct torch_type *type,
+                              const char *name) {
+    struct tensor_builder *builder = importer->builder;
+    const struct index_list *recorded = index_list_empty(builder->pool), *shape = x->shape;
+    bool agrees = x->rank == type->rank;
+    for (int axis = 0; axis < type->rank; axis++) {
+        const struct index *size = torch_size(importer, type->sizes[axis]),
+                           *own = axis < x->rank ? x->sizes[axis] : NULL;
+        const char *symbol = size ? NULL : torch_bare_symbol(builder->arena, type->sizes[axis]);
+        if (symbol && own)
+            map_put_string(&importer->symbols, symbol, own);
+        size = size ? size : own ? own : index_constant(builder->pool, -1);
+        recorded = index_list_append(recorded, size);
+        if (!agrees || size == own)
+            continue;
+        if (index_is_constant(size) && !index_is_constant(own)) {
+            const char *claim = arena_format(builder->arena, "the size %s must be %s, as it was in tracing",
+                                             tensor_size_text(builder, own), tensor_size_text(builder, size));
+            tensor_require(builder, index_sub(own, size), claim);
+            tensor_require(builder, index_sub(size, own), claim);
+            shape = index_list_replace(shape, axis, size);
+        } else {
+            agrees = index_typical(size) == index_typical(own);
+        }
+    }
+    enum dtype dtype = torch_dtype(builder, type->dtype, tensor_quote(builder, name));
+    if (!agrees || dtype != x->dtype)
+        tensor_fail(builder, "the program records %s as %s %s, but it comes out as %s %s", tensor_quote(builder, name),
+                    dtype_name(dtype), tensor_shape_text(builder, recorded), dtype_name(x->dtype),
+                    tensor_shape_text(builder, x->shape));
+    return shape == x->shape ? x : tensor_view(x, shape, index_identity(shape));
+}
+
+// Autocast leaves no casts in the graph, only their effect on the recorded types.
+static void autocast(struct torch_value *value, enum dtype dtype, bool narrows) {
+    for (int i = 0; i < value->count; i++)
+        autocast(&value->items[i], dtype, narrows);
+    enum dtype own = value->kind == TORCH_TENSOR ? value->tensor->dtype : DTYPE_NONE;
+    if (dtype_is_half(own) ? narrows || dtype == DTYPE_F32 : own == DTYPE_F32 && narrows)
+        value->tensor = tensor_cast(value->tensor, dtype);
+}
+
+static void apply_autocast(struct torch_node *node) {
+    const struct torch_type *type = torch_recorded_type(node);
+    enum dtype dtype = type ? torch_dtype(node->builder, type->dtype, "its result") : DTYPE_NONE;
+    for (int i = 0; i < node->call->arguments.count && (dtype_is_half(dtype) || dtype == DTYPE_F32); i++)
+        autocast(&node->arguments[i], dtype, node->row->flags & TORCH_AUTOCAST);
+}
+
+static struct torch_alias *alias_argument(struct torch_node *node, const char *name) {
+    const struct torch_value *value = torch_operand(node, name);
+    if (!value->alias)
+        tensor_fail(node->builder, "it needs a tensor where it has a number");
+    return value->alias;
+}
+
+static struct tensor *stored_like(struct tensor *value, const struct tensor *like) {
+    return tensor_broadcast(tensor_cast(value, like->dtype), like->shape);
+}
+
+static void run_operator(struct torch_node *node, enum torch_form form) {
+    bool aliases = node->row->flags & TORCH_ALIASES;
+    struct torch_alias *self = aliases || form == FORM_IN_PLACE ? alias_argument(node, "0") : NULL;
+    if (self && node->row->flags & TORCH_STRIDED) {
+        if (form == FORM_SCATTER && self->parent)
+            tensor_fail(node->builder, "its first argument is a view, which is not supported");
+        node->arguments[0].tensor = torch_read(node->importer, self->root);
+    }
+    if (node->importer->autocasts && !self && !(node->row->flags & TORCH_WRAPPER))
+        apply_autocast(node);
+    struct tensor *first = node->row->import(node);
+    if (first && !node->results.count)
+        TORCH_RESULTS(node, first);
+    struct torch_alias *target = form == FORM_IN_PLACE && !aliases ? self : NULL;
+    target = torch_argument(node, "out") ? alias_argument(node, "out") : target;
+    if (first && form == FORM_SCATTER)
+        TORCH_RESULTS(node,
+                      torch_write_through(node, 0, torch_self(node), stored_like(torch_tensor(node, "src"), first)));
+    torch_check_all_read(node);
+    if (first && target) {
+        torch_write(node->importer, target, stored_like(first, torch_read(node->importer, target)));
+        node->results.items[0] = (struct torch_value){TORCH_TENSOR, .alias = target};
+    }
+}
+
+static bool makes_view(struct torch_node *node, enum torch_form form, const struct torch_type *type) {
+    if (!(node->row->flags & TORCH_ALIASES) || form == FORM_COPY || form == FORM_SCATTER)
+        return false;
+    return !(node->row->flags & TORCH_MAY_COPY) ||
+           (!torch_integer(node, "copy", false) && torch_same_layout(node->arguments[0].alias->type, type));
+}
+
+static void define_tensor(struct scope *scope, struct torch_node *node, enum torch_form form, int position,
+                          const char *name) {
+    struct torch_value *value = &node->results.items[position];
+    const struct torch_type *type = torch_type_of(scope->builder, scope->graph, name);
+    struct tensor *tensor = value->alias ? torch_read(scope->importer, value->alias) : value->tensor;
+    tensor = conform(scope->importer, tensor, type, name);
+    tensor_step(tensor);
+    if (value->alias)
+        return;
+    *value = (struct torch_value){TORCH_TENSOR, .alias = torch_new_root(scope->builder, tensor, type)};
+    if (makes_view(node, form, type)) {
+        struct torch_alias *self = node->arguments[0].alias, *root = self->root;
+        *value->alias = (struct torch_alias){
+            root, node->row->flags & TORCH_STRIDED ? root : self, node, position, type, tensor, root->writes};
+    }
+}
+
+static void define_number(struct scope *scope, struct torch_value *value, const struct torch_argument *result) {
+    struct tensor *number = value->alias ? torch_read(scope->importer, value->alias) : value->tensor;
+    number = tensor_cast(tensor_reshape(number, index_list_empty(scope->builder->pool)), result->dtype);
+    *value = (struct torch_value){TORCH_NUMBER, number};
+    const struct torch_size *size = map_get_string(&scope->graph->sizes, result->name);
+    const char *symbol = size ? torch_bare_symbol(scope->builder->arena, *size) : NULL;
+    if (symbol && number->elements && number->dtype == DTYPE_I64 && !map_get_string(&scope->importer->symbols, symbol))
+        map_put_string(&scope->importer->symbols, symbol, tensor_to_index(number, "its result"));
+}
+
+// Returns the position of the next result.
+static int define(struct scope *scope, struct torch_node *node, enum torch_form form,
+                  const struct torch_argument *result, int position) {
+    for (int i = 0; i < result->count; i++)
+        position = define(scope, node, form, &result->items[i], position);
+    if (!result->name)
+        return position + (result->kind != TORCH_LIST);
+    while (node->results.count <= position)
+        VECTOR_PUSH(scope->builder->arena, &node->results, (struct torch_value){TORCH_NONE});
+    struct torch_value *value = &node->results.items[position];
+    if (!value->tensor && !value->alias)
+        *value = (struct torch_value){TORCH_NONE, .string = tensor_quote(scope->builder, node->call->target)};
+    else if (result->kind == TORCH_TENSOR)
+        define_tensor(scope, node, form, position, result->name);
+    else
+        define_number(scope, value, result);
+    map_put_string(&scope->values, result->name, ARENA_COPY(scope->builder->arena, struct torch_value, value, 1));
+    return position + 1;
+}
+
+static void import_call(struct scope *scope, const struct torch_call *call) {
+    struct torch_importer *importer = scope->importer;
+    struct arena *arena = scope->builder->arena;
+    enum torch_form form = FORM_PLAIN;
+    const struct torch_operator *row = torch_find_operator(importer, call->target, &form);
+    importer->call = call;
+    tensor_locate(scope->builder, call->label);
+    ir_origin_set_path(scope->builder->ir.context, scope->builder->ir.location, call->path);
+    // A view keeps its node, to be made again after a write.
+    struct torch_node *node = ARENA_NEW(arena, struct torch_node);
+    *node = (struct torch_node){importer, scope->builder, scope->graph, call, row, row->variant};
+    node->arguments = resolve(scope, &call->arguments, !(row->flags & TORCH_WRAPPER)).items;
+    node->was_read = ARENA_ARRAY(arena, bool, call->arguments.count);
+    run_operator(node, form);
+    define(scope, node, form, &call->results, 0);
+}
+
+struct torch_value *torch_import_graph(struct torch_importer *importer, const struct torch_graph *graph, int count,
+                                       const struct torch_value *inputs) {
+    struct tensor_builder *builder = importer->builder;
+    struct scope scope = {importer, builder, graph, {builder->arena}};
+    const struct torch_call *outer = importer->call;
+    if (count != graph->inputs.count)
+        tensor_fail(builder, "its subgraph takes %d arguments, but is given %d", graph->inputs.count, count);
+    for (int i = 0; i < count; i++) {
+        const char *name = graph->inputs.items[i].name;
+        if (name && !inputs[i].alias && !inputs[i].tensor)
+            tensor_fail(builder, "its subgraph's input %s must be a tensor or a number", tensor_quote(builder, name));
+        if (name)
+            map_put_string(&scope.values, name, &inputs[i]);
+    }
+    for (int i = 0; i < graph->call_count; i++)
+        import_call(&scope, &graph->calls[i]);
+    importer->call = outer;
+    tensor_locate(builder, outer ? outer->label : NULL);
+    return resolve(&scope, &graph->outputs, true).items;
+}

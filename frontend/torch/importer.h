@@ -1,0 +1,213 @@
+// What the parts of the PyTorch importer share.
+#ifndef STAIR_FRONTEND_TORCH_IMPORTER_H
+#define STAIR_FRONTEND_TORCH_IMPORTER_H
+
+#include "frontend/import.h"
+#include "frontend/tensor/layers.h"
+#include "frontend/torch/program.h"
+
+struct torch_importer {
+    struct torch_program *program;
+    const char *file; // NULL if the archive is not in one.
+    const struct import_options *options;
+    // The rest starts afresh with each attempt.
+    struct tensor_builder *builder;
+    const struct torch_call *call; // For messages.
+    struct map operators;          // Table rows by name.
+    struct map symbols, formulas;  // Indices by PyTorch's symbol, and by srepr.
+    struct map softmaxes;          // See torch_safe_softmax.
+    bool autocasts;
+};
+
+// One of PyTorch's tensors. It is a root, which owns its elements, or a view, which `node` makes from its parent.
+struct torch_alias {
+    struct torch_alias *root, *parent;
+    const struct torch_node *node;
+    int result; // Of the node.
+    const struct torch_type *type;
+    struct tensor *tensor; // Its elements when the root had had `writes` writes.
+    int writes;
+    const char *weight; // A root that is loaded when it is first read.
+};
+
+// An argument as its node sees it, or what a name stands for.
+struct torch_value {
+    enum torch_kind kind;
+    struct tensor *tensor; // A number is a scalar of i64, f64 or bool.
+    struct torch_alias *alias;
+    const char *string;
+    int count;
+    struct torch_value *items;
+    const struct torch_graph *graph;
+};
+
+enum torch_operator_flag {
+    // The result aliases the first argument: at affine coordinates; reshaped; reshaped if PyTorch did not have to copy;
+    // or at positions in the argument's storage.
+    TORCH_VIEW = 1,
+    TORCH_RESHAPE = 2,
+    TORCH_MAY_COPY = 4,
+    TORCH_STRIDED = 8,
+    TORCH_ALIASES = TORCH_VIEW | TORCH_RESHAPE | TORCH_MAY_COPY | TORCH_STRIDED,
+    TORCH_AUTOCAST = 16, // Autocast narrows its arguments.
+    TORCH_WRAPPER = 32,  // It passes its arguments on to a subgraph, aliases and all.
+};
+
+struct torch_operator {
+    const char *names; // Synonyms, separated by spaces. Overloads differ only in their arguments.
+    // Returns the first result, if there is one. More go to torch_results.
+    struct tensor *(*import)(struct torch_node *node);
+    int variant;
+    unsigned flags;
+    const char *limits; // For the manual.
+};
+
+// How a call's name modifies its table row: add_, view_copy, slice_scatter.
+enum torch_form { FORM_PLAIN, FORM_IN_PLACE, FORM_COPY, FORM_SCATTER };
+
+struct torch_node {
+    struct torch_importer *importer;
+    struct tensor_builder *builder;
+    const struct torch_graph *graph;
+    const struct torch_call *call;
+    const struct torch_operator *row;
+    int variant;
+    struct torch_value *arguments;
+    bool *was_read;
+    VECTOR(struct torch_value) results;
+};
+
+extern const struct torch_operator torch_arithmetic_operators[], torch_function_operators[], torch_view_operators[],
+    torch_shape_operators[], torch_creation_operators[], torch_indexing_operators[], torch_reduction_operators[],
+    torch_norm_operators[], torch_product_operators[], torch_window_operators[], torch_graph_operators[];
+
+// table.c
+
+void torch_index_operators(struct torch_importer *importer);
+// NULL if the operator is not supported.
+const struct torch_operator *torch_find_operator(const struct torch_importer *importer, const char *target,
+                                                 enum torch_form *form);
+
+// graph.c
+
+// Returns a value for each of the graph's outputs.
+struct torch_value *torch_import_graph(struct torch_importer *importer, const struct torch_graph *graph, int count,
+                                       const struct torch_value *inputs);
+const struct torch_type *torch_type_of(struct tensor_builder *builder, const struct torch_graph *graph,
+                                       const char *name);
+// The type that PyTorch recorded for the node's first result, or NULL if that is no tensor.
+const struct torch_type *torch_recorded_type(const struct torch_node *node);
+
+// arguments.c: an argument that is absent or None counts as not given.
+
+enum dtype torch_dtype(struct tensor_builder *builder, int64_t number, const char *what);
+// By name, or by position for the names "0", "1" and so on. NULL if not given.
+const struct torch_value *torch_argument(struct torch_node *node, const char *name);
+// A tensor or a number.
+const struct torch_value *torch_operand(struct torch_node *node, const char *name);
+struct tensor *torch_tensor(struct torch_node *node, const char *name);
+struct tensor *torch_optional(struct torch_node *node, const char *name);
+struct tensor *torch_self(struct torch_node *node);
+// A list with at least one tensor.
+tensors torch_tensors(struct torch_node *node, const char *name);
+// A list, or NULL. A number is a list of one.
+const struct torch_value *torch_list(struct torch_node *node, const char *name);
+const struct index *torch_index(struct torch_node *node, const char *name, int64_t otherwise);
+const struct index *torch_required_index(struct torch_node *node, const char *name);
+const struct index_list *torch_optional_sizes(struct torch_node *node, const char *name);
+const struct index_list *torch_sizes(struct torch_node *node, const char *name);
+int64_t torch_fixed(struct torch_node *node, const struct index *value, const char *name);
+int64_t torch_integer(struct torch_node *node, const char *name, int64_t otherwise);
+int64_t torch_required_integer(struct torch_node *node, const char *name);
+double torch_real(struct torch_node *node, const char *name, double otherwise);
+const char *torch_string(struct torch_node *node, const char *name, const char *otherwise);
+// The position of the argument among choices such as "none|tanh". The first is the default.
+int torch_choice(struct torch_node *node, const char *name, const char *choices);
+enum dtype torch_dtype_argument(struct torch_node *node, enum dtype otherwise);
+int torch_axis(struct torch_node *node, const char *name, int64_t otherwise, int rank);
+// Empty if none are given. A scalar may name axis 0 or -1, which count as none.
+axis_set torch_axes(struct torch_node *node, const char *name, int rank);
+// Fails if the flag `name` is set and the probability of dropping is not 0.
+void torch_refuse_dropout(struct torch_node *node, const char *probability, const char *name);
+_Noreturn void torch_refuse_training(struct torch_node *node);
+// Sets all the results, of which any may be NULL, and returns the first.
+struct tensor *torch_results(struct torch_node *node, int count, struct tensor *const *results);
+#define TORCH_RESULTS(node, ...)                                                                                       \
+    torch_results(node, (int)COUNT_OF(((struct tensor *[]){__VA_ARGS__})), (struct tensor *[]){__VA_ARGS__})
+// Fails if the operator ignored an argument that could have changed its result.
+void torch_check_all_read(const struct torch_node *node);
+
+// promotion.c
+
+enum dtype torch_promote(struct tensor_builder *builder, enum dtype a, enum dtype b);
+// PyTorch's result_type. Operands may be NULL.
+enum dtype torch_common_type(const struct torch_node *node, int count, const struct torch_value *const *operands);
+// The type in which an integer's sine is computed, or the float type itself.
+enum dtype torch_float_type(const struct torch_node *node, enum dtype dtype);
+
+// aliases.c
+
+struct torch_alias *torch_new_root(struct tensor_builder *builder, struct tensor *tensor,
+                                   const struct torch_type *type);
+// Whether a reshape or conversion with these types can have returned a view.
+bool torch_same_layout(const struct torch_type *a, const struct torch_type *b);
+bool torch_is_contiguous(const struct torch_type *type);
+struct tensor *torch_read(struct torch_importer *importer, struct torch_alias *alias);
+void torch_write(struct torch_importer *importer, struct torch_alias *alias, struct tensor *value);
+// `base` with `value` in the elements that a result of the view operator `node` shows.
+struct tensor *torch_write_through(const struct torch_node *node, int result, struct tensor *base,
+                                   struct tensor *value);
+
+// sizes.c
+
+// A size over the symbols that `look_up` gives, or NULL if it lacks one, or the formula is not of whole numbers.
+const struct index *torch_parse_size(struct index_pool *pool, const char *formula,
+                                     const struct index *(*look_up)(const char *symbol, void *state), void *state);
+// The symbol's name if the size is just one; else NULL.
+const char *torch_bare_symbol(struct arena *arena, struct torch_size size);
+// The same over the importer's symbols.
+const struct index *torch_size(struct torch_importer *importer, struct torch_size size);
+
+// inputs.c
+
+// Returns a value for each input of the outermost graph. `supplied` receives whether the caller gives it at run time.
+struct torch_value *torch_define_inputs(struct torch_importer *importer, struct import *import, bool *supplied);
+
+// weights.c
+
+const struct torch_weight *torch_find_weight(struct torch_importer *importer, const char *name);
+struct tensor *torch_load_weight(struct torch_importer *importer, const char *name);
+// Lists the axes from the largest stride to the smallest. Returns whether they leave no gap and repeat no element.
+bool torch_memory_order(const struct torch_type *type, int *order);
+
+// ops_*.c
+
+// The result of `where` if it only zeros the rows of a softmax that are fully masked; else NULL.
+struct tensor *torch_safe_softmax(struct torch_node *node, struct tensor *condition, struct tensor *a,
+                                  struct tensor *b);
+struct tensor *torch_zero_nan(struct tensor *x);
+struct tensor *torch_truncate(struct tensor *x);
+struct tensor *torch_sign_bit(struct tensor *x);
+// With axes of size 1 added as atleast_1d, atleast_2d and atleast_3d add them.
+struct tensor *torch_with_rank(struct tensor *x, int rank);
+struct tensor *torch_diagonal(struct tensor *x, const struct index *offset, int row, int column);
+// The first argument in the type of its sum.
+struct tensor *torch_summand(struct torch_node *node);
+struct tensor *torch_linear(struct tensor *x, struct tensor *weights, struct tensor *bias);
+// With `tiles`, the stride is by default the kernel's size.
+struct window torch_read_window(struct torch_node *node, int rank, bool tiles);
+struct tensor *torch_select(struct tensor *x, int axis, const struct index *position);
+struct tensor *torch_flatten(struct tensor *x);
+// The p-norm, in the type of `x`, with the axes kept.
+struct tensor *torch_norm(struct tensor *x, double p, axis_set axes);
+
+// The list `indices` of an advanced subscript of `x`. With the axes of `x` in `order`, those that are indexed stand
+// together from `place`, which is where `shape` takes their place.
+struct torch_subscript {
+    int count, place, order[INDEX_MAX_RANK];
+    struct tensor *indices[INDEX_MAX_RANK];
+    const struct index_list *shape;
+};
+struct torch_subscript torch_read_subscript(struct torch_node *node, struct tensor *x);
+
+#endif

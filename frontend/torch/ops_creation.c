@@ -1,0 +1,111 @@
+// Operators that make a tensor from numbers, or overwrite one.
+#include "frontend/torch/importer.h"
+
+// The low bit is the value, unless the node has one.
+enum filling { ZEROS, ONES, LIKE_SELF = 2, TYPE_OF_SELF = 4, GIVEN = 8 };
+
+// The process's default type is not in the file, except through its effect on the recorded one.
+static enum dtype default_type(struct torch_node *node) {
+    const struct torch_type *type = torch_recorded_type(node);
+    return torch_dtype_argument(node, type ? torch_dtype(node->builder, type->dtype, "its result") : DTYPE_F32);
+}
+
+static struct tensor *import_filled(struct torch_node *node) {
+    struct tensor *self = node->variant & (LIKE_SELF | TYPE_OF_SELF) ? torch_self(node) : NULL;
+    const struct index_list *shape = self && node->variant & LIKE_SELF ? self->shape : torch_sizes(node, "size");
+    enum dtype dtype = self ? torch_dtype_argument(node, self->dtype) : default_type(node);
+    torch_argument(node, "stride");
+    torch_argument(node, "physical_layout");
+    struct tensor *value = node->variant & GIVEN ? torch_tensor(node, "fill_value")
+                                                 : tensor_of_size(node->builder, DTYPE_I64,
+                                                                  index_constant(shape->pool, node->variant & ONES));
+    return tensor_broadcast(tensor_cast(value, dtype), shape);
+}
+
+// fill and copy.
+static struct tensor *import_overwritten(struct torch_node *node) {
+    struct tensor *x = torch_self(node), *value = tensor_cast(torch_tensor(node, "1"), x->dtype);
+    return tensor_broadcast(value, x->shape);
+}
+
+static struct tensor *import_scalar_tensor(struct torch_node *node) {
+    return tensor_cast(torch_self(node), default_type(node));
+}
+
+static const struct index *count_steps(struct torch_node *node, const struct index *span, int64_t step) {
+    if (!step || step == INT64_MIN)
+        tensor_fail(node->builder, "its step must not be 0");
+    return index_max(index_ceil_div_by(step > 0 ? span : index_mul_by(span, -1), step > 0 ? step : -step),
+                     index_constant(span->pool, 0));
+}
+
+static bool is_whole(struct torch_node *node, const char *name) {
+    return !torch_argument(node, name) || !dtype_is_float(torch_tensor(node, name)->dtype);
+}
+
+static struct tensor *import_arange(struct torch_node *node) {
+    struct tensor_builder *builder = node->builder;
+    enum dtype dtype = default_type(node);
+    if (is_whole(node, "start") && is_whole(node, "end") && is_whole(node, "step")) {
+        const struct index *start = torch_index(node, "start", 0);
+        int64_t step = torch_integer(node, "step", 1);
+        const struct index *count = count_steps(node, index_sub(torch_required_index(node, "end"), start), step);
+        const struct index_list *shape = index_list_of(builder->pool, 1, &count);
+        return tensor_formula(builder, dtype, shape,
+                              index_add(start, index_mul_by(tensor_coordinates(builder, shape)->items[0], step)));
+    }
+    double start = torch_real(node, "start", 0), step = torch_real(node, "step", 1);
+    struct tensor *span = tensor_with(OP_SUB, tensor_cast(torch_tensor(node, "end"), DTYPE_F64), start);
+    const struct index *count =
+        tensor_to_index(tensor_cast(tensor_unary(OP_CEIL, tensor_with(OP_DIV, span, step)), DTYPE_I64), "its length");
+    struct tensor *steps = tensor_iota(builder, DTYPE_F64, index_list_of(builder->pool, 1, &count), 0);
+    return tensor_cast(tensor_with(OP_ADD, tensor_with(OP_MUL, steps, step), start), dtype);
+}
+
+// Each half counts from its own end, so that both ends are exact.
+static struct tensor *import_linspace(struct torch_node *node) {
+    const struct index *count = torch_required_index(node, "steps");
+    const struct index_list *shape = index_list_of(count->pool, 1, &count);
+    struct tensor *start = tensor_cast(torch_tensor(node, "start"), DTYPE_F64),
+                  *end = tensor_cast(torch_tensor(node, "end"), DTYPE_F64);
+    struct tensor *at = tensor_iota(node->builder, DTYPE_F64, shape, 0);
+    struct tensor *last =
+        tensor_of_size(node->builder, DTYPE_F64, index_max(index_add_by(count, -1), index_constant(count->pool, 1)));
+    struct tensor *step = tensor_div(tensor_sub(end, start), last);
+    struct tensor *values =
+        tensor_where(tensor_binary(OP_LT, tensor_add(at, at), last), tensor_add(start, tensor_mul(step, at)),
+                     tensor_sub(end, tensor_mul(step, tensor_sub(last, at))));
+    return tensor_cast(values, default_type(node));
+}
+
+static struct tensor *import_eye(struct torch_node *node) {
+    const struct index *sizes[] = {torch_required_index(node, "n"),
+                                   torch_required_index(node, torch_argument(node, "m") ? "m" : "n")};
+    const struct index_list *shape = index_list_of(node->builder->pool, 2, sizes);
+    return tensor_cast(tensor_binary(OP_EQ, tensor_iota(node->builder, DTYPE_I64, shape, 0),
+                                     tensor_iota(node->builder, DTYPE_I64, shape, 1)),
+                       default_type(node));
+}
+
+static const char zeroed[] = "Gives zeros.";
+
+const struct torch_operator torch_creation_operators[] = {
+    {"arange", import_arange},
+    {"copy fill", import_overwritten},
+    {"empty empty_permuted empty_strided", import_filled, ZEROS, 0, zeroed},
+    {"empty_like", import_filled, ZEROS | LIKE_SELF, 0, zeroed},
+    {"eye", import_eye},
+    {"full", import_filled, GIVEN},
+    {"full_like", import_filled, GIVEN | LIKE_SELF},
+    {"linspace", import_linspace},
+    {"new_empty new_empty_strided", import_filled, ZEROS | TYPE_OF_SELF, 0, zeroed},
+    {"new_full", import_filled, GIVEN | TYPE_OF_SELF},
+    {"new_ones", import_filled, ONES | TYPE_OF_SELF},
+    {"new_zeros", import_filled, ZEROS | TYPE_OF_SELF},
+    {"ones", import_filled, ONES},
+    {"ones_like", import_filled, ONES | LIKE_SELF},
+    {"scalar_tensor", import_scalar_tensor},
+    {"zeros", import_filled, ZEROS},
+    {"zeros_like zero", import_filled, ZEROS | LIKE_SELF},
+    {0},
+};

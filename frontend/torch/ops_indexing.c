@@ -1,0 +1,134 @@
+// Operators that read elements at positions that other tensors give.
+#include "frontend/torch/importer.h"
+
+static struct tensor *import_embedding(struct torch_node *node) {
+    struct tensor *table = torch_self(node);
+    tensor_require_rank(table, 2, 2, "the table");
+    torch_argument(node, "padding_idx");
+    return tensor_take(table, torch_tensor(node, "indices"), 0);
+}
+
+static struct tensor *import_index_select(struct torch_node *node) {
+    struct tensor *self = torch_self(node), *x = torch_with_rank(self, 1);
+    x = tensor_take(x, torch_flatten(torch_tensor(node, "index")), torch_axis(node, "dim", 0, x->rank));
+    return self->rank ? x : tensor_reshape(x, self->shape);
+}
+
+static struct tensor *import_gather(struct torch_node *node) {
+    struct tensor *x = torch_with_rank(torch_self(node), 1), *indices = torch_tensor(node, "index");
+    return tensor_reshape(tensor_take_along(x, torch_with_rank(indices, 1), torch_axis(node, "dim", 0, x->rank)),
+                          indices->shape);
+}
+
+static struct tensor *import_take(struct torch_node *node) {
+    return tensor_take(torch_flatten(torch_self(node)), torch_tensor(node, "index"), 0);
+}
+
+static struct tensor *import_take_along(struct torch_node *node) {
+    struct tensor *x = torch_self(node), *indices = torch_tensor(node, "indices");
+    if (!torch_argument(node, "dim"))
+        return tensor_take(torch_flatten(x), torch_flatten(indices), 0);
+    int axis = torch_axis(node, "dim", 0, x->rank);
+    tensor_require_rank(indices, x->rank, x->rank, "the tensor of indices");
+    const struct index_list *shape =
+        tensor_broadcast_shape(node->builder, index_list_replace(x->shape, axis, indices->sizes[axis]), indices->shape);
+    return tensor_take_along(tensor_broadcast(x, index_list_replace(shape, axis, x->sizes[axis])),
+                             tensor_broadcast(indices, shape), axis);
+}
+
+struct torch_subscript torch_read_subscript(struct torch_node *node, struct tensor *x) {
+    const struct torch_value *list = torch_list(node, "indices");
+    struct torch_subscript subscript = {.shape = index_list_empty(node->builder->pool)};
+    axis_set indexed = 0;
+    for (int i = 0, axis = 0; list && i < list->count; i++, axis++) {
+        struct tensor *indices = list->items[i].tensor;
+        if (axis >= x->rank)
+            tensor_fail(node->builder, "it has more indices than the tensor has axes");
+        if (!indices)
+            continue;
+        if (indices->dtype == DTYPE_BOOL || indices->dtype == DTYPE_U8)
+            tensor_fail(node->builder, "indexing by a mask is not supported");
+        indexed |= 1U << axis;
+        subscript.indices[subscript.count++] = indices;
+        subscript.shape = tensor_broadcast_shape(node->builder, subscript.shape, indices->shape);
+    }
+    if (!indexed)
+        tensor_fail(node->builder, "it has no indices");
+    int first = __builtin_ctz(indexed);
+    subscript.place = indexed >> first == (1U << subscript.count) - 1 ? first : 0;
+    for (int axis = 0, next = subscript.place, other = 0; axis < x->rank; axis++) {
+        other += other == subscript.place ? subscript.count : 0;
+        subscript.order[indexed >> axis & 1 ? next++ : other++] = axis;
+    }
+    return subscript;
+}
+
+static struct tensor *import_index(struct torch_node *node) {
+    struct torch_subscript subscript = torch_read_subscript(node, torch_self(node));
+    struct tensor *x = tensor_permute(torch_self(node), subscript.order);
+    if (subscript.count == 1)
+        return tensor_take(x, subscript.indices[0], subscript.place);
+    int rank = subscript.shape->count, last = tensor_axis(node->builder, -1, rank + 1);
+    for (int i = 0; i < subscript.count; i++) {
+        x = tensor_move_axis(x, subscript.place + i, i);
+        subscript.indices[i] = tensor_unsqueeze(
+            tensor_broadcast(tensor_cast(subscript.indices[i], DTYPE_I64), subscript.shape), 1U << last);
+    }
+    x = tensor_take_points(x, tensor_concat(subscript.count, subscript.indices, last), 0);
+    for (int i = 0; i < subscript.place; i++)
+        x = tensor_move_axis(x, rank + i, i);
+    return x;
+}
+
+static struct tensor *import_one_hot(struct torch_node *node) {
+    struct tensor *x = torch_self(node);
+    const struct index *classes = torch_index(node, "num_classes", -1);
+    if (classes->high < 0)
+        tensor_fail(node->builder, "a number of classes that the data decides is not supported; pass num_classes");
+    const struct index_list *shape = index_list_append(x->shape, classes);
+    return tensor_cast(
+        tensor_binary(OP_EQ, tensor_broadcast_at(x, shape, 0), tensor_iota(node->builder, x->dtype, shape, x->rank)),
+        DTYPE_I64);
+}
+
+// How many elements along the last axis of `list` each element of `x` is in the relation `op` to.
+static struct tensor *count_related(struct torch_node *node, enum ir_op op, const char *list_name, const char *name) {
+    const struct torch_value *given[] = {torch_operand(node, list_name), torch_operand(node, name)};
+    enum dtype dtype = torch_common_type(node, 2, given);
+    struct tensor *list = tensor_cast(given[0]->tensor, dtype), *x = tensor_cast(given[1]->tensor, dtype);
+    list = op == OP_EQ ? torch_flatten(list) : list;
+    list = list->rank > 1 ? tensor_unsqueeze(list, 1U << (list->rank - 1)) : list;
+    axis_set last = 1U << x->rank;
+    x = tensor_unsqueeze(x, last);
+    // NaN sorts last, so an order counts what is not the other way round.
+    struct tensor *related =
+        op == OP_EQ ? tensor_binary(op, x, list) : tensor_unary(OP_NOT, tensor_binary(op, x, list));
+    return tensor_squeeze(tensor_reduce(OP_ADD, tensor_cast(related, DTYPE_I32), last), last);
+}
+
+static struct tensor *import_is_in(struct torch_node *node) {
+    torch_argument(node, "assume_unique");
+    return tensor_with(torch_integer(node, "invert", false) ? OP_EQ : OP_NE, count_related(node, OP_EQ, "1", "0"), 0);
+}
+
+static struct tensor *import_search(struct torch_node *node) {
+    bool right = torch_choice(node, "side", "left|right") + torch_integer(node, "right", false) != 0;
+    return tensor_cast(count_related(node, right ? OP_LT : OP_LE, node->variant ? "1" : "0", node->variant ? "0" : "1"),
+                       torch_integer(node, "out_int32", false) ? DTYPE_I32 : DTYPE_I64);
+}
+
+static const char compares_all[] = "Compares each element with every one in the list.";
+
+const struct torch_operator torch_indexing_operators[] = {
+    {"bucketize", import_search, true, 0, compares_all},
+    {"embedding", import_embedding},
+    {"gather", import_gather},
+    {"index _unsafe_index", import_index},
+    {"index_select", import_index_select},
+    {"isin", import_is_in, 0, 0, compares_all},
+    {"one_hot", import_one_hot, 0, 0, "Needs `num_classes`."},
+    {"searchsorted", import_search, false, 0, compares_all},
+    {"take", import_take},
+    {"take_along_dim", import_take_along},
+    {0},
+};

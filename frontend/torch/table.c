@@ -1,0 +1,102 @@
+// Finds operators in the tables of their families, and prints those tables for the manual.
+#include "frontend/torch.h"
+#include "frontend/torch/importer.h"
+
+#include <string.h>
+
+static const struct {
+    const char *title;
+    const struct torch_operator *operators;
+} families[] = {
+    {"ATen arithmetic and comparisons", torch_arithmetic_operators},
+    {"ATen functions and activations", torch_function_operators},
+    {"ATen views and conversions", torch_view_operators},
+    {"ATen joining, repeating and padding", torch_shape_operators},
+    {"ATen new tensors", torch_creation_operators},
+    {"ATen indexing", torch_indexing_operators},
+    {"ATen reductions", torch_reduction_operators},
+    {"ATen softmax and norms", torch_norm_operators},
+    {"ATen products and attention", torch_product_operators},
+    {"ATen convolution, pooling and resampling", torch_window_operators},
+    {"ATen sizes, assertions and subgraphs", torch_graph_operators},
+};
+
+// Returns the length of the name at `*at`, after stepping over a space; 0 at the end.
+static size_t next_name(const char **at) {
+    *at += **at == ' ';
+    return strcspn(*at, " ");
+}
+
+void torch_index_operators(struct torch_importer *importer) {
+    importer->operators = (struct map){importer->builder->arena};
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        for (const struct torch_operator *row = families[i].operators; row->names; row++) {
+            size_t length = 0;
+            for (const char *at = row->names; (length = next_name(&at)) != 0; at += length)
+                map_put(&importer->operators, at, length, row);
+        }
+}
+
+static bool ends_with(const char *name, size_t length, const char *suffix) {
+    return length > strlen(suffix) && !strncmp(name + length - strlen(suffix), suffix, strlen(suffix));
+}
+
+const struct torch_operator *torch_find_operator(const struct torch_importer *importer, const char *target,
+                                                 enum torch_form *form) {
+    static const struct {
+        const char *suffix;
+        enum torch_form form;
+    } forms[] = {{"_", FORM_IN_PLACE}, {"_copy", FORM_COPY}, {"_scatter", FORM_SCATTER}};
+    // The tables name an ATen operator alone, and any other with its namespace. Neither has its overload.
+    bool is_aten = !strncmp(target, "aten.", strlen("aten."));
+    const char *dot = strchr(target, '.'), *name = is_aten ? dot + 1 : target;
+    if (!dot)
+        return NULL;
+    size_t length = (size_t)(dot + 1 - name) + strcspn(dot + 1, ".");
+    const struct torch_operator *row = map_get(&importer->operators, name, length);
+    *form = FORM_PLAIN;
+    if (row || !is_aten)
+        return row;
+    if (!strncmp(name, "__i", 3)) {
+        *form = FORM_IN_PLACE;
+        return map_get_string(&importer->operators,
+                              arena_format(importer->builder->arena, "__%.*s", (int)length - 3, name + 3));
+    }
+    for (size_t i = 0; i < COUNT_OF(forms) && !row; i++) {
+        if (ends_with(name, length, forms[i].suffix))
+            row = map_get(&importer->operators, name, length - strlen(forms[i].suffix));
+        *form = forms[i].form;
+    }
+    return row && (*form == FORM_IN_PLACE || row->flags & TORCH_ALIASES) ? row : NULL;
+}
+
+// Appends a row's names to a list that started at `start`, wrapping its lines if `line` is not NULL.
+static void put_names(struct text *text, const struct torch_operator *row, size_t start, size_t *line) {
+    size_t length = 0;
+    for (const char *at = row->names; (length = next_name(&at)) != 0; at += length) {
+        bool wraps = line && text->length - *line + length > 113;
+        text_put(text, text->length == start ? "" : wraps ? ",\n" : ", ");
+        if (wraps)
+            *line = text->length;
+        text_format(text, "`%.*s`", (int)length, at);
+    }
+}
+
+void torch_print_operators(struct text *text) {
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        text_format(text, "%s### %s\n\n", i ? "\n" : "", families[i].title);
+        size_t start = text->length, line = start;
+        for (const struct torch_operator *row = families[i].operators; row->names; row++)
+            put_names(text, row, start, &line);
+        text_put(text, "\n");
+        const char *heading = "\n| Operator | Limits |\n|---|---|\n";
+        for (const struct torch_operator *row = families[i].operators; row->names; row++) {
+            if (!row->limits)
+                continue;
+            text_format(text, "%s| ", heading);
+            put_names(text, row, text->length, NULL);
+            text_format(text, " | %s |\n", row->limits);
+            heading = "";
+        }
+    }
+}

@@ -1,0 +1,19 @@
+// Gathers a model's unsupported operators, so that one message can list them all.
+#ifndef STAIR_FRONTEND_UNSUPPORTED_H
+#define STAIR_FRONTEND_UNSUPPORTED_H
+
+#include "frontend/tensor/tensor.h"
+
+// Start with {builder, {builder->arena}}.
+struct unsupported_list {
+    struct tensor_builder *builder;
+    struct map by_name;
+    VECTOR(struct unsupported_operator *) operators;
+};
+
+// `name` is the operator's and `label` the node's. Neither is copied.
+void unsupported_note(struct unsupported_list *list, const char *name, const char *label);
+// Fails unless the list is empty.
+void unsupported_refuse(const struct unsupported_list *list);
+
+#endif
