@@ -77,7 +77,8 @@ struct ir_node {
         const struct index *index;                // index, allocate, part
         const struct index_list *guards;          // holds, when, multiply_async
         const struct index_list *variables;       // for, parallel, grid, bind, and those below that bind variables
-        const char *name;                         // input, output, result; a note's message
+        const char *name;                         // input, output, result
+        struct { const char *message, *topic, *reader; } note;
         const struct ir_data *data;               // literal
         int64_t integer;                          // every op whose one attribute is an integer or a type
         struct { const struct index_list *guards; const char *message; } require;
@@ -94,8 +95,8 @@ struct ir_node {
         } access;
         struct { int64_t combine, axes; } reduce;
         struct { int64_t combine, axis, axes, distinct; } scatter;
-        struct { int64_t batch, depth, tf32; } contract;
-        struct { int64_t batch, zero_nan, tf32; } attention;
+        struct { int64_t batch, depth, tf32; const char *sources; } contract;
+        struct { int64_t batch, zero_nan, tf32; const char *sources; } attention;
         struct { const struct index_list *variables; int64_t zero_nan; } attend;
         struct { const char *kernel; const struct index *blocks; const char *sources; const struct index *flops; } launch;
         struct { const char *files, *entry, *signature; const struct index_list *values, *geometry; } external;
@@ -135,6 +136,7 @@ struct ir_function {
     int threads;
     int resident_blocks; // How many blocks should fit one SM, which limits registers; 0 leaves that open.
     int shared_bytes;    // Thread level.
+    int rows, columns;   // Of a block's tile, for reports, where `schedule` does not say.
 };
 
 // What a module below the graph level was lowered for.

@@ -402,6 +402,8 @@ static void print_kernel(struct text *text, const struct ir_function *kernel, bo
         start_attribute(text, &any, "schedule");
         text_quote(text, kernel->schedule);
     }
+    print_setting(text, &any, "rows", kernel->rows);
+    print_setting(text, &any, "columns", kernel->columns);
     print_setting(text, &any, "threads", kernel->threads);
     print_setting(text, &any, "resident_blocks", kernel->resident_blocks);
     print_setting(text, &any, "shared_bytes", kernel->shared_bytes);

@@ -1,6 +1,7 @@
 // The attention pass: finds softmax(modify(q * k')) * v. It follows one element's coordinates back through whatever
 // views an exporter put in between, so the match does not depend on a sequence of nodes.
 #include "ir/origin.h"
+#include "ir/text.h"
 #include "lower/graph/masks.h"
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
@@ -231,6 +232,16 @@ static struct ir_node *view_factor(struct ir_copier *copier, const struct match 
     return ir_view(copier->builder, copier->values[match->first.node->operands[side]->id], shape, at);
 }
 
+static const char *absorbed_nodes(struct arena *arena, const struct match *match) {
+    struct text names = {arena};
+    ir_add_source(&names, match->first.node->location);
+    for (int i = 0; i < match->steps.count; i++)
+        ir_add_source(&names, match->steps.items[i].node->location);
+    ir_add_source(&names, match->softmax->location);
+    ir_add_source(&names, match->second->location);
+    return text_string(&names);
+}
+
 static struct ir_node *build_attention(struct finder *finder, const struct match *match) {
     struct ir_copier *copier = finder->masks.copier;
     struct ir_builder *builder = copier->builder;
@@ -255,7 +266,8 @@ static struct ir_node *build_attention(struct finder *finder, const struct match
                    (struct ir_node){OP_ATTENTION, .type = match->second->type, .operand_count = operands.count,
                                     .operands = operands.items, .body = build_scorer(builder, match),
                                     .attention = {batch, match->zero_nan,
-                                                  match->second->contract.tf32 && match->first.node->contract.tf32}});
+                                                  match->second->contract.tf32 && match->first.node->contract.tf32,
+                                                  absorbed_nodes(builder->arena, match)}});
 }
 
 static struct ir_node *find_attention(struct ir_copier *copier, const struct ir_node *node) {

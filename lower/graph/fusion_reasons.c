@@ -39,7 +39,7 @@ static const char *name_of(const struct ir_node *node) {
 
 static void note(struct fusion *fusion, const char *topic, const struct ir_node *node, enum reason reason,
                  const struct ir_node *reader) {
-    if (ir_ops[OP_NOTE].attributes[1].name)
+    if (ir_ops[OP_NOTE].attributes[3].name)
         ir_emit(&fusion->host,
                 (struct ir_node){
                     OP_NOTE, .location = name_of(node),

@@ -3,6 +3,7 @@
 // Attention reads slices of the result in place. Other siblings would lose their own epilogues by merging, so they are
 // left for fusion, which can give a pair two accumulators.
 #include "ir/control.h"
+#include "ir/text.h"
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
 
@@ -82,6 +83,10 @@ static struct ir_node *merge_family(struct ir_copier *copier, const struct famil
         index_list_append(index_list_slice(product.type->shape, 0, rows), operands[1]->type->shape->items[0]);
     product.type = ir_tensor_type(builder->context, product.type->dtype, shape);
     product.operands = operands;
+    struct text names = {builder->arena};
+    for (int i = 0; i < family->siblings.count; i++)
+        ir_add_source(&names, family->siblings.items[i]->product->location);
+    product.contract.sources = text_string(&names);
     struct ir_node *merged = ir_emit(builder, product);
     bool biased = false;
     for (int i = 0; i < family->siblings.count; i++)
