@@ -4,6 +4,7 @@
 #include "ir/control.h"
 #include "ir/port.h"
 #include "ir/shape_sources.h"
+#include "ir/state.h"
 #include "ir/text.h"
 
 static Plan__Tensor *make_tensor(struct plan_builder *plan, const struct ir_node *node) {
@@ -56,11 +57,29 @@ static void add_inner_symbols(struct ir_node *node, void *plan) {
     }
 }
 
+ir_nodes plan_ports(struct arena *arena, const struct ir_module *module, enum ir_op op) {
+    ir_nodes states = ir_states(arena, module), ports = {0};
+    ir_for_nodes (node, module->main.body)
+        if (node->op == op && !ir_state_of(&states, node))
+            VECTOR_PUSH(arena, &ports, node);
+    for (int i = 0; i < states.count; i++)
+        VECTOR_PUSH(arena, &ports, ir_state_port(module, states.items[i], op == OP_INPUT));
+    return ports;
+}
+
+static void add_states(struct plan_builder *plan, const struct ir_module *module) {
+    ir_nodes states = ir_states(plan->arena, module);
+    for (int i = 0; i < states.count; i++) {
+        Plan__State *state = PLAN_NEW(plan->arena, Plan__State, PLAN__STATE__INIT);
+        state->capacity = states.items[i]->state.capacity;
+        state->axis = state->capacity ? (uint32_t)states.items[i]->state.axis : 0;
+        VECTOR_PUSH(plan->arena, &plan->states, state);
+    }
+}
+
 void plan_add_interface(struct plan_builder *builder, const struct ir_module *module) {
     struct arena *arena = builder->arena;
-    ir_nodes inputs = {0}, outputs = {0};
-    ir_collect(arena, module->main.body, OP_INPUT, &inputs);
-    ir_collect(arena, module->main.body, OP_RESULT, &outputs);
+    ir_nodes inputs = plan_ports(arena, module, OP_INPUT), outputs = plan_ports(arena, module, OP_RESULT);
     const struct index_list **shapes = ARENA_ARRAY(arena, const struct index_list *, inputs.count);
     for (int i = 0; i < inputs.count; i++)
         shapes[i] = ir_port_shape(inputs.items[i]);
@@ -73,4 +92,5 @@ void plan_add_interface(struct plan_builder *builder, const struct ir_module *mo
         VECTOR_PUSH(arena, &builder->inputs, make_tensor(builder, inputs.items[i]));
     for (int i = 0; i < outputs.count; i++)
         VECTOR_PUSH(arena, &builder->outputs, make_tensor(builder, outputs.items[i]));
+    add_states(builder, module);
 }

@@ -140,6 +140,7 @@ Plan__Plan plan_builder_finish(const struct plan_builder *builder) {
     TAKE_LIST(expressions);
     TAKE_LIST(inputs);
     TAKE_LIST(outputs);
+    TAKE_LIST(states);
     TAKE_LIST(weights);
     TAKE_LIST(variants);
 #undef TAKE_LIST

@@ -13,6 +13,7 @@ struct plan_builder {
     VECTOR(Plan__Symbol *) symbols;
     VECTOR(Plan__Expression *) expressions;
     VECTOR(Plan__Tensor *) inputs, outputs;
+    VECTOR(Plan__State *) states;
     VECTOR(Plan__Blob *) weights;
     VECTOR(Plan__Variant *) variants;
     // Positions in the lists above, by expression content, by index, by atom and by blob.
@@ -31,7 +32,9 @@ struct variant_draft {
 };
 
 void plan_builder_init(struct plan_builder *builder, struct arena *arena, struct error *error);
-// Adds the inputs, the outputs and the symbols that the inputs' shapes give.
+// A module's inputs or results in the plan's order: the caller's, and then those of its states.
+ir_nodes plan_ports(struct arena *arena, const struct ir_module *module, enum ir_op op);
+// Adds the inputs, the outputs, the states and the symbols that the inputs' shapes give.
 void plan_add_interface(struct plan_builder *builder, const struct ir_module *module);
 // The variant's kernels are in the order of the module's.
 bool plan_add_variant(struct plan_builder *builder, const struct ir_module *module, const char *arch,

@@ -1,10 +1,18 @@
 // Turns one module's host function into a variant: its buffers, kernels and steps.
 #include "compiler/plan_builder.h"
 
+#include "compiler/arms.h"
 #include "ir/control.h"
 
 #include <cuda.h>
 #include <string.h>
+
+// The largest of a number and some expressions.
+struct extent {
+    int64_t constant;
+    struct map seen;
+    VECTOR(uint32_t) varying;
+};
 
 struct serialiser {
     struct plan_builder *plan;
@@ -18,12 +26,10 @@ struct serialiser {
     // From a kernel's name to its place in `kernels`.
     struct map kernel_places;
     Plan__Kernel **kernels;
-    uint32_t input_count, output_count;
+    // By node id, for inputs and results.
+    uint32_t *port_numbers;
 
-    // The workspace ends at the largest of a number and some expressions.
-    int64_t constant_end;
-    struct map seen_ends;
-    VECTOR(uint32_t) varying_ends;
+    struct extent workspace;
     const struct index *zeroed_bytes;
 };
 
@@ -59,12 +65,20 @@ static const struct index *add_slice(struct serialiser *serialiser, const struct
 
 static void add_allocation(struct serialiser *serialiser, const struct ir_node *node) {
     const struct index *end = add_slice(serialiser, node, PLAN__BUFFER__KIND__WORKSPACE, node->index);
+    struct extent *workspace = &serialiser->workspace;
     if (index_is_constant(end)) {
-        serialiser->constant_end = end->constant > serialiser->constant_end ? end->constant : serialiser->constant_end;
-    } else if (!map_get_pointer(&serialiser->seen_ends, end)) {
-        map_put_pointer(&serialiser->seen_ends, end, end);
-        VECTOR_PUSH(serialiser->arena, &serialiser->varying_ends, plan_add_index(serialiser->plan, end));
+        workspace->constant = end->constant > workspace->constant ? end->constant : workspace->constant;
+    } else if (!map_get_pointer(&workspace->seen, end)) {
+        map_put_pointer(&workspace->seen, end, end);
+        VECTOR_PUSH(serialiser->arena, &workspace->varying, plan_add_index(serialiser->plan, end));
     }
+}
+
+static uint32_t add_extent(struct plan_builder *plan, const struct extent *extent) {
+    uint32_t largest = plan_add_constant(plan, extent->constant);
+    for (int i = 0; i < extent->varying.count; i++)
+        largest = plan_add_operation(plan, PLAN__EXPRESSION__OP__MAXIMUM, largest, extent->varying.items[i]);
+    return largest;
 }
 
 static Plan__Step *add_step(struct serialiser *serialiser, Plan__Step__Kind kind) {
@@ -207,8 +221,11 @@ static void add_measure(struct serialiser *serialiser, const struct ir_node *nod
 
 static void add_node(struct serialiser *serialiser, const struct ir_node *node) {
     switch (node->op) {
-    case OP_INPUT: add_buffer(serialiser, node, PLAN__BUFFER__KIND__INPUT)->index = serialiser->input_count++; break;
-    case OP_RESULT: add_buffer(serialiser, node, PLAN__BUFFER__KIND__OUTPUT)->index = serialiser->output_count++; break;
+    case OP_INPUT:
+    case OP_RESULT:
+        add_buffer(serialiser, node, node->op == OP_INPUT ? PLAN__BUFFER__KIND__INPUT : PLAN__BUFFER__KIND__OUTPUT)
+            ->index = serialiser->port_numbers[node->id];
+        break;
     case OP_WEIGHT: add_buffer(serialiser, node, PLAN__BUFFER__KIND__WEIGHT); break;
     case OP_ALLOCATE: add_allocation(serialiser, node); break;
     case OP_COUNTERS:
@@ -227,7 +244,8 @@ static void add_node(struct serialiser *serialiser, const struct ir_node *node) 
         step->message = (char *)node->require.message;
         break;
     }
-    // Launches take these as arguments.
+    // The plan's interface has the states, and launches take the rest as arguments.
+    case OP_STATE:
     case OP_INDEX:
     case OP_PART:
     case OP_TENSOR_MAP: break;
@@ -235,9 +253,58 @@ static void add_node(struct serialiser *serialiser, const struct ir_node *node) 
     }
 }
 
+// Returns the size of the workspace that the arm needs.
+static uint32_t add_arm_body(struct serialiser *serialiser, const struct ir_node *arm) {
+    struct extent outer = serialiser->workspace;
+    serialiser->workspace = (struct extent){.seen = {serialiser->arena}};
+    for (int i = 0; i < arm->operand_count; i++)
+        serialiser->buffer_numbers[arm->body->parameters.items[i]->id] =
+            serialiser->buffer_numbers[arm->operands[i]->id];
+    add_region(serialiser, arm->body);
+    uint32_t bytes = add_extent(serialiser->plan, &serialiser->workspace);
+    serialiser->workspace = outer;
+    return bytes;
+}
+
+// Each arm is an `if` whose else holds the arms after it. Only the one that runs counts towards the workspace.
+static void add_arms(struct serialiser *serialiser, struct ir_node *const *arms, int count) {
+    struct plan_builder *plan = serialiser->plan;
+    int *firsts = ARENA_ARRAY(serialiser->arena, int, count);
+    uint32_t is_open = plan_add_constant(plan, 1);
+    for (int i = 0; i < count; i++) {
+        Plan__Step *step = add_step(serialiser, PLAN__STEP__KIND__IF);
+        step->value = add_guards(plan, arm_enter(plan, arms[i]));
+        step->message = arm_describe(serialiser->arena, arms[i]);
+        firsts[i] = serialiser->steps.count;
+        uint32_t bytes = add_arm_body(serialiser, arms[i]), runs = arm_take_turn(plan, step->value, &is_open);
+        step->body_steps = (uint32_t)(serialiser->steps.count - firsts[i]);
+        VECTOR_PUSH(serialiser->arena, &serialiser->workspace.varying,
+                    plan_add_operation(plan, PLAN__EXPRESSION__OP__MULTIPLY, bytes, runs));
+    }
+    Plan__Step *refusal = add_step(serialiser, PLAN__STEP__KIND__REQUIRE);
+    refusal->value = plan_add_constant(plan, -1);
+    refusal->message = "no part of the compiled ranges holds them";
+    for (int i = 0; i < count; i++) {
+        Plan__Step *step = serialiser->steps.items[firsts[i] - 1];
+        step->else_steps = (uint32_t)(serialiser->steps.count - firsts[i]) - step->body_steps;
+    }
+}
+
 static void add_region(struct serialiser *serialiser, const struct ir_region *region) {
-    ir_for_nodes (node, region)
-        add_node(serialiser, node);
+    for (int i = 0, arms = 0; i < region->nodes.count; i += arms ? arms : 1) {
+        for (arms = 0; i + arms < region->nodes.count && region->nodes.items[i + arms]->op == OP_ARM;)
+            arms++;
+        if (arms)
+            add_arms(serialiser, region->nodes.items + i, arms);
+        else
+            add_node(serialiser, region->nodes.items[i]);
+    }
+}
+
+static void number_ports(struct serialiser *serialiser, const struct ir_module *module, enum ir_op op) {
+    ir_nodes ports = plan_ports(serialiser->arena, module, op);
+    for (int i = 0; i < ports.count; i++)
+        serialiser->port_numbers[ports.items[i]->id] = (uint32_t)i;
 }
 
 static void add_kernels(struct serialiser *serialiser, const struct ir_module *module) {
@@ -263,20 +330,20 @@ bool plan_add_variant(struct plan_builder *builder, const struct ir_module *modu
                                     .arena = arena,
                                     .buffer_numbers = ARENA_ARRAY(arena, uint32_t, module->node_count),
                                     .kernel_places.arena = arena,
-                                    .seen_ends.arena = arena,
+                                    .port_numbers = ARENA_ARRAY(arena, uint32_t, module->node_count),
+                                    .workspace.seen.arena = arena,
                                     .zeroed_bytes = index_constant(&module->context->indices, 0)};
     if (builder->variants.count == 0)
         plan_add_interface(builder, module);
+    number_ports(&serialiser, module, OP_INPUT);
+    number_ports(&serialiser, module, OP_RESULT);
     add_kernels(&serialiser, module);
     add_region(&serialiser, module->main.body);
 
     Plan__Variant *variant = PLAN_NEW(arena, Plan__Variant, PLAN__VARIANT__INIT);
     variant->arch = (char *)arch;
     variant->capability = (uint32_t)module->target.sm;
-    variant->workspace_bytes = plan_add_constant(builder, serialiser.constant_end);
-    for (int i = 0; i < serialiser.varying_ends.count; i++)
-        variant->workspace_bytes = plan_add_operation(builder, PLAN__EXPRESSION__OP__MAXIMUM, variant->workspace_bytes,
-                                                      serialiser.varying_ends.items[i]);
+    variant->workspace_bytes = add_extent(builder, &serialiser.workspace);
     variant->zeroed_bytes = plan_add_index(builder, serialiser.zeroed_bytes);
     variant->buffers = serialiser.buffers.items;
     variant->n_buffers = (size_t)serialiser.buffers.count;

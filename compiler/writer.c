@@ -3,33 +3,14 @@
 
 #include "compiler/plan_builder.h"
 #include "compiler/plan_json.h"
+#include "compiler/weights.h"
 #include "ir/control.h"
-#include "ir/evaluate.h"
+#include "ir/state.h"
 #include "runtime/container.h"
 #include "runtime/plan.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-static Plan__Blob *store_weight(struct writer *writer, struct container_writer *container, struct ir_context *context,
-                                const struct ir_node *weight) {
-    struct error *error = &writer->compiler->error;
-    const struct index *bytes = ir_buffer_bytes(weight->type);
-    Plan__Blob *blob = NULL;
-    if (!index_is_constant(bytes)) {
-        error_set(error, "a weight's size depends on a symbol");
-        return NULL;
-    }
-    writer->weight = bytes->constant <= PLAN_MAX_BYTES ? calloc(1, (size_t)bytes->constant + 1) : NULL;
-    if (!writer->weight)
-        error_set(error, "out of memory for a weight of %" PRId64 " bytes", bytes->constant);
-    else if (ir_evaluate(context, weight->body->results.items[0], NULL, weight->type->strides, writer->weight, error))
-        blob = container_add(container, writer->weight, (size_t)bytes->constant);
-    free(writer->weight);
-    writer->weight = NULL;
-    return blob;
-}
 
 // Gives the builder a variant for each module, and the container their weights.
 static bool add_variants(struct writer *writer, struct plan_builder *builder, struct container_writer *container,
@@ -44,7 +25,8 @@ static bool add_variants(struct writer *writer, struct plan_builder *builder, st
             if (!draft.recipes[i])
                 continue;
             compiler_progress(writer->compiler, "packing weights", done++, draft.recipe_count);
-            Plan__Blob *blob = store_weight(writer, container, module->context, draft.recipes[i]);
+            Plan__Blob *blob =
+                weight_store(container, module->context, draft.recipes[i], &writer->weight, builder->error);
             if (!blob)
                 return false;
             draft.variant->buffers[i]->index = plan_add_weight(builder, blob);
@@ -92,6 +74,7 @@ static const char *needed_features(struct arena *arena, const struct ir_module *
         has_narrow |= (node->op == OP_INPUT || node->op == OP_RESULT) && node->port.element;
     text_put(&names, has_narrow ? " narrow-types" : "");
     text_put(&names, ir_measures(module) ? " measure" : "");
+    text_put(&names, ir_states(arena, module).count ? " state" : "");
     return text_string(&names) + (names.length > 0);
 }
 

@@ -30,17 +30,22 @@ static stair_status poison(const struct isolation *isolation, struct region regi
     return stair_device_is_emulator(isolation->device) ? STAIR_OK : fill(isolation, region, 0xff);
 }
 
+// A pitched state counts whole.
+static int64_t spanned(const struct port *port, int64_t dense_bytes) {
+    return port->span ? port->span : dense_bytes;
+}
+
 static stair_status isolate_ports(const struct isolation *isolation) {
     const struct stair_executor *executor = isolation->executor;
     for (size_t i = 0; i < executor->port_count; i++) {
         const struct port *port = &executor->inputs[i];
         struct region *region = &isolation->ports[i];
-        TRY(device_allocate(isolation->device, port->bytes, region));
-        if (port >= executor->outputs)
+        TRY(device_allocate(isolation->device, spanned(port, port->bytes), region));
+        if (port >= executor->outputs && !port->span)
             TRY(poison(isolation, *region));
-        else if (port->bytes > 0)
+        else if (region->bytes > 0)
             TRY(DEVICE_CALL(isolation->device, "copy an input", copy, region->address, port_address(port),
-                            (size_t)port->bytes, executor->stream));
+                            (size_t)region->bytes, executor->stream));
     }
     return STAIR_OK;
 }
@@ -83,7 +88,9 @@ static stair_status run_isolated(const struct isolation *isolation, struct comma
         TRY(commands_issue(commands, executor->model, executor->stream));
     }
     for (size_t i = executor->model->plan->n_inputs; i < executor->port_count; i++) {
-        TRY(read_back(executor, (struct region){isolation->ports[i].address, executor->inputs[i].result_bytes},
+        TRY(read_back(executor,
+                      (struct region){isolation->ports[i].address,
+                                      spanned(&executor->inputs[i], executor->inputs[i].result_bytes)},
                       outputs));
         outputs += isolation->ports[i].bytes;
     }
@@ -93,7 +100,7 @@ static stair_status run_isolated(const struct isolation *isolation, struct comma
 static size_t output_bytes(const struct stair_executor *executor) {
     size_t bytes = 0;
     for (size_t i = 0; i < executor->model->plan->n_outputs; i++)
-        bytes += (size_t)executor->outputs[i].bytes;
+        bytes += (size_t)spanned(&executor->outputs[i], executor->outputs[i].bytes);
     return bytes;
 }
 
@@ -126,14 +133,15 @@ static stair_status compare(const struct stair_executor *executor, const unsigne
                             unsigned char *actual) {
     for (size_t i = 0; i < executor->model->plan->n_outputs; i++) {
         const struct port *output = &executor->outputs[i];
-        TRY(read_back(executor, (struct region){port_address(output), output->result_bytes}, actual));
-        for (int64_t byte = 0; byte < output->result_bytes; byte++)
+        int64_t bytes = spanned(output, output->result_bytes);
+        TRY(read_back(executor, (struct region){port_address(output), bytes}, actual));
+        for (int64_t byte = 0; byte < bytes; byte++)
             if (actual[byte] != expected[byte])
                 return STATUS_FAIL(STAIR_ERROR_DEVICE,
                                    "check failed: output '%s' changes at byte %" PRId64 " when each tensor has its own "
                                    "allocation; a kernel uses memory that is not its own, or live tensors overlap",
                                    output->tensor->name, byte);
-        expected += output->bytes;
+        expected += spanned(output, output->bytes);
     }
     TRY(read_back(executor, (struct region){executor->zeroed.address, executor->zeroed_bytes}, actual));
     for (int64_t byte = 0; byte < executor->zeroed_bytes; byte++)

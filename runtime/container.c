@@ -55,7 +55,7 @@ static bool check_magic(const struct mapped_file *file, struct error *error) {
 }
 
 static bool knows_features(const char *list, size_t length) {
-    static const char *const known[] = {"narrow-types", "measure"};
+    static const char *const known[] = {"narrow-types", "measure", "state"};
     for (size_t start = 0, end = 0; start < length; start = ++end) {
         while (end < length && list[end] != ' ')
             end++;
@@ -106,7 +106,7 @@ struct container_writer {
     struct arena *arena;
     struct output_file *output;
     struct error *error;
-    struct map blobs;
+    struct map blobs, sizes;
 };
 
 static bool put(struct container_writer *writer, const void *bytes, size_t size) {
@@ -119,7 +119,7 @@ struct container_writer *container_writer_create(struct arena *arena, struct out
     const size_t alignment = _Alignof(struct container_writer);
     char *memory = arena_allocate(arena, 1, sizeof(struct container_writer) + alignment);
     struct container_writer *writer = (void *)(memory + alignment - (uintptr_t)memory % alignment);
-    writer->arena = writer->blobs.arena = arena;
+    writer->arena = writer->blobs.arena = writer->sizes.arena = arena;
     writer->output = output;
     writer->error = error;
     XXH3_64bits_reset(&writer->checksum);
@@ -132,11 +132,45 @@ bool container_begin(struct container_writer *writer, const char *features) {
     return put(writer, &header, sizeof header) && put(writer, features, header.feature_bytes);
 }
 
-Plan__Blob *container_add(struct container_writer *writer, const void *bytes, size_t size) {
+struct pieces {
+    size_t size;
+    container_piece *next;
+    void *state;
+    // The piece at offset 0, while it is the last one made.
+    const void *first;
+    size_t first_length;
+};
+
+// Goes through the pieces once, and writes them if there is a `writer`.
+static bool hash_pieces(struct pieces *pieces, struct container_writer *writer, XXH128_hash_t *hash) {
+    XXH3_state_t state;
+    XXH3_INITSTATE(&state);
+    XXH3_128bits_reset(&state);
+    for (size_t offset = 0; offset < pieces->size;) {
+        size_t length = pieces->first_length;
+        const void *bytes = !offset && pieces->first ? pieces->first : pieces->next(pieces->state, offset, &length);
+        if (!bytes || (writer && !put(writer, bytes, length)))
+            return false;
+        XXH3_128bits_update(&state, bytes, length);
+        pieces->first = offset ? NULL : bytes;
+        pieces->first_length = length;
+        offset += length;
+    }
+    *hash = XXH3_128bits_digest(&state);
+    return true;
+}
+
+static Plan__Blob *add_pieces(struct container_writer *writer, struct pieces pieces) {
     static const char zeros[CONTAINER_ALIGNMENT];
-    XXH128_hash_t hash = XXH3_128bits(bytes, size);
-    const uint64_t key[] = {hash.low64, hash.high64, size};
-    Plan__Blob *blob = map_get(&writer->blobs, key, sizeof key);
+    struct {
+        XXH128_hash_t hash;
+        uint64_t size;
+    } key = {.size = pieces.size};
+    // Only a blob of a size that has come before can be a repeat, and is worth making twice to find that out.
+    bool may_repeat = map_get(&writer->sizes, &key.size, sizeof key.size);
+    if (may_repeat && !hash_pieces(&pieces, NULL, &key.hash))
+        return NULL;
+    Plan__Blob *blob = may_repeat ? map_get(&writer->blobs, &key, sizeof key) : NULL;
     if (blob)
         return blob;
     if (!put(writer, zeros, -writer->output->size % CONTAINER_ALIGNMENT))
@@ -144,9 +178,20 @@ Plan__Blob *container_add(struct container_writer *writer, const void *bytes, si
     blob = ARENA_NEW(writer->arena, Plan__Blob);
     plan__blob__init(blob);
     blob->offset = writer->output->size;
-    blob->bytes = size;
-    map_put(&writer->blobs, key, sizeof key, blob);
-    return put(writer, bytes, size) ? blob : NULL;
+    blob->bytes = pieces.size;
+    if (!hash_pieces(&pieces, writer, &key.hash))
+        return NULL;
+    map_put(&writer->blobs, &key, sizeof key, blob);
+    map_put(&writer->sizes, &key.size, sizeof key.size, blob);
+    return blob;
+}
+
+Plan__Blob *container_add_pieces(struct container_writer *writer, size_t size, container_piece *next, void *state) {
+    return add_pieces(writer, (struct pieces){size, next, state});
+}
+
+Plan__Blob *container_add(struct container_writer *writer, const void *bytes, size_t size) {
+    return add_pieces(writer, (struct pieces){size, .first = bytes, .first_length = size});
 }
 
 bool container_finish(struct container_writer *writer, const Plan__Plan *plan) {

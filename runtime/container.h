@@ -26,6 +26,10 @@ struct container_writer *container_writer_create(struct arena *arena, struct out
 bool container_begin(struct container_writer *writer, const char *features);
 // Returns NULL on failure. Bytes that were added before are stored once, and give the same blob.
 Plan__Blob *container_add(struct container_writer *writer, const void *bytes, size_t size);
+// Gives the bytes of a blob from `offset` on, as many as it likes, until its next call. NULL means failure.
+typedef const void *container_piece(void *state, size_t offset, size_t *length);
+// The same for a blob that is never whole in memory. Its pieces are asked for in order, once or twice over.
+Plan__Blob *container_add_pieces(struct container_writer *writer, size_t size, container_piece *next, void *state);
 bool container_finish(struct container_writer *writer, const Plan__Plan *plan);
 
 #endif

@@ -66,6 +66,19 @@ static void put_tensors(struct text *json, const Plan__Plan *plan, Plan__Tensor 
     }
 }
 
+static void put_states(struct text *json, const Plan__Plan *plan) {
+    for (size_t i = 0; i < plan->n_states; i++) {
+        text_put(json, i ? ", {\"input\": " : "{\"input\": ");
+        put_tensors(json, plan, plan->inputs + plan->n_inputs - plan->n_states + i, 1);
+        text_put(json, ", \"output\": ");
+        put_tensors(json, plan, plan->outputs + plan->n_outputs - plan->n_states + i, 1);
+        if (plan->states[i]->capacity)
+            text_format(json, ", \"axis\": %u, \"capacity\": %" PRId64, plan->states[i]->axis,
+                        plan->states[i]->capacity);
+        text_put(json, "}");
+    }
+}
+
 static void put_dimensions(struct text *json, const Plan__Plan *plan) {
     const char *separator = "";
     for (size_t i = 0; i < plan->n_symbols; i++) {
@@ -125,6 +138,35 @@ static uint64_t weight_bytes(struct arena *arena, const Plan__Plan *plan, const 
     return bytes;
 }
 
+static void put_arm(struct text *json, const Plan__Variant *variant, Plan__Step *const *steps) {
+    bool *is_listed = ARENA_ARRAY(json->arena, bool, variant->n_kernels);
+    int64_t launches = 0;
+    text_put(json, "{\"range\": ");
+    text_quote(json, steps[0]->message);
+    text_put(json, ", \"kernels\": [");
+    for (uint32_t i = 1; i <= steps[0]->body_steps; i++) {
+        if (steps[i]->kind != PLAN__STEP__KIND__LAUNCH)
+            continue;
+        if (!is_listed[steps[i]->kernel]) {
+            text_put(json, launches ? ", " : "");
+            text_quote(json, variant->kernels[steps[i]->kernel]->name);
+        }
+        is_listed[steps[i]->kernel] = true;
+        launches++;
+    }
+    text_format(json, "], \"launches\": %" PRId64 "}", launches);
+}
+
+static void put_arms(struct text *json, const Plan__Variant *variant) {
+    for (size_t i = 0, count = 0; i < variant->n_steps; i++) {
+        if (variant->steps[i]->kind != PLAN__STEP__KIND__IF || !variant->steps[i]->message[0])
+            continue;
+        text_put(json, count++ ? ", " : "");
+        put_arm(json, variant, variant->steps + i);
+        i += variant->steps[i]->body_steps;
+    }
+}
+
 static stair_status put_variant(struct description *description, const Plan__Variant *variant) {
     struct text *json = &description->json;
     description->launches = 0;
@@ -143,6 +185,8 @@ static stair_status put_variant(struct description *description, const Plan__Var
         text_put(json, i ? ", " : "");
         put_kernel(json, variant->kernels[i], &description->kernels[i]);
     }
+    text_put(json, "], \"arms\": [");
+    put_arms(json, variant);
     text_put(json, "], \"notes\": [");
     for (size_t i = 0; i < variant->n_notes; i++) {
         text_put(json, i ? ", " : "");
@@ -167,9 +211,11 @@ static stair_status put_model(struct description *description, const struct stai
     text_put(json, ", \"dimensions\": [");
     put_dimensions(json, plan);
     text_put(json, "], \"inputs\": [");
-    put_tensors(json, plan, plan->inputs, plan->n_inputs);
+    put_tensors(json, plan, plan->inputs, plan->n_inputs - plan->n_states);
     text_put(json, "], \"outputs\": [");
-    put_tensors(json, plan, plan->outputs, plan->n_outputs);
+    put_tensors(json, plan, plan->outputs, plan->n_outputs - plan->n_states);
+    text_put(json, "], \"states\": [");
+    put_states(json, plan);
     text_put(json, "], \"variants\": [");
     for (size_t i = 0; i < plan->n_variants; i++) {
         text_put(json, i ? ", " : "");
@@ -187,11 +233,8 @@ static stair_status put_model_guarded(struct description *description, const str
     return put_model(description, model);
 }
 
-stair_status stair_model_typical_shape(const stair_model *model, int input, int64_t *shape) {
-    REQUIRE_ARGUMENT(stair_model_input(model, input), "there is no such input");
+stair_status model_typical_shape(const struct stair_model *model, const Plan__Tensor *tensor, int64_t *shape) {
     const Plan__Plan *plan = model->plan;
-    const Plan__Tensor *tensor = plan->inputs[input];
-    REQUIRE_ARGUMENT(shape || tensor->n_shape == 0, "the shape is NULL");
     int64_t *numbers = calloc(plan->n_symbols + plan->n_expressions + 1, sizeof *numbers);
     if (!numbers)
         return STATUS_NO_MEMORY();
@@ -204,6 +247,12 @@ stair_status stair_model_typical_shape(const stair_model *model, int input, int6
     if (!is_possible)
         return STATUS_FAIL(STAIR_ERROR_INPUT, "the typical size of '%s' is negative or too large", tensor->name);
     return STAIR_OK;
+}
+
+stair_status stair_model_typical_shape(const stair_model *model, int input, int64_t *shape) {
+    REQUIRE_ARGUMENT(stair_model_input(model, input), "there is no such input");
+    REQUIRE_ARGUMENT(shape || model->plan->inputs[input]->n_shape == 0, "the shape is NULL");
+    return model_typical_shape(model, model->plan->inputs[input], shape);
 }
 
 stair_status stair_model_describe(const stair_model *model, char **json) {

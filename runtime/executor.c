@@ -1,6 +1,7 @@
 // Creates executors and takes their settings.
 #include "runtime/executor.h"
 
+#include "runtime/state.h"
 #include "support/dtype.h"
 
 #include <stdlib.h>
@@ -12,11 +13,14 @@ static bool allocate_arrays(struct stair_executor *executor) {
     executor->buffers = calloc(executor->model->variant->n_buffers + 1, sizeof *executor->buffers);
     executor->values.symbols = calloc(plan->n_symbols + 1, sizeof(int64_t));
     executor->values.expressions = calloc(plan->n_expressions + 1, sizeof(int64_t));
-    return executor->inputs && executor->buffers && executor->values.symbols && executor->values.expressions;
+    executor->states = calloc(plan->n_states + 1, sizeof *executor->states);
+    return executor->states && executor->inputs && executor->buffers && executor->values.symbols &&
+           executor->values.expressions;
 }
 
 static void free_arrays(struct stair_executor *executor) {
     free(executor->inputs);
+    free(executor->states);
     free(executor->buffers);
     free(executor->values.symbols);
     free(executor->values.expressions);
@@ -42,6 +46,7 @@ stair_status stair_executor_create(const stair_model *model, stair_executor **ex
     created.outputs = created.inputs + plan->n_inputs;
     for (size_t i = 0; i < created.port_count; i++)
         created.inputs[i].tensor = i < plan->n_inputs ? plan->inputs[i] : plan->outputs[i - plan->n_inputs];
+    state_attach(&created);
     **executor = created;
     return STAIR_OK;
 }
@@ -58,6 +63,7 @@ void stair_executor_destroy(stair_executor *executor) {
     if (has_context) {
         for (size_t i = 0; i < executor->port_count; i++)
             device_free(device, &executor->inputs[i].staging);
+        state_release(executor);
         device_free(device, &executor->workspace);
         device_free(device, &executor->zeroed);
         CUcontext context = NULL;
@@ -76,14 +82,15 @@ static void set_data(struct stair_executor *executor, struct port *port, void *d
     port->memory = memory;
 }
 
-static stair_status check_type(const Plan__Tensor *tensor, stair_dtype dtype, int rank) {
+stair_status port_check_type(const struct port *port, stair_dtype dtype, int rank) {
+    const Plan__Tensor *tensor = port->tensor;
     if ((uint32_t)dtype != tensor->dtype)
-        return STATUS_FAIL(STAIR_ERROR_INPUT, "input '%s' has type %s, but the model takes %s", tensor->name,
-                           dtype_is_valid(dtype) ? dtype_name((enum dtype)dtype) : "unknown",
+        return STATUS_FAIL(STAIR_ERROR_INPUT, "%s '%s' has type %s, but the model takes %s", port_role(port),
+                           tensor->name, dtype_is_valid(dtype) ? dtype_name((enum dtype)dtype) : "unknown",
                            dtype_name((enum dtype)tensor->dtype));
     if (rank != (int)tensor->n_shape)
-        return STATUS_FAIL(STAIR_ERROR_INPUT, "input '%s' has rank %d, but the model takes rank %zu", tensor->name,
-                           rank, tensor->n_shape);
+        return STATUS_FAIL(STAIR_ERROR_INPUT, "%s '%s' has rank %d, but the model takes rank %zu", port_role(port),
+                           tensor->name, rank, tensor->n_shape);
     return STAIR_OK;
 }
 
@@ -93,7 +100,7 @@ stair_status stair_executor_set_input(stair_executor *executor, int index, stair
     REQUIRE_ARGUMENT(shape || rank <= 0, "the shape is NULL");
     REQUIRE_ARGUMENT(memory == STAIR_HOST || memory == STAIR_DEVICE, "the kind of memory is unknown");
     struct port *input = &executor->inputs[index];
-    TRY(check_type(input->tensor, dtype, rank));
+    TRY(port_check_type(input, dtype, rank));
     for (int axis = 0; axis < rank; axis++) {
         if (input->shape[axis] != shape[axis])
             executor->has_shapes = executor->has_commands = false;
@@ -114,7 +121,10 @@ stair_status stair_executor_output_shape(stair_executor *executor, int index, co
 }
 
 stair_status stair_executor_result_shape(stair_executor *executor, int index, const int64_t **shape, size_t *bytes) {
-    TRY(stair_executor_output_shape(executor, index, NULL, NULL));
+    REQUIRE_ARGUMENT(executor && stair_model_output(executor->model, index), "there is no such output");
+    // Resolving the shapes again would move on to those of the next run, which a state may have changed.
+    if (!executor->has_shapes)
+        TRY(executor_resolve_shapes(executor));
     const struct port *output = &executor->outputs[index];
     if (output->tensor->n_bounds && !executor->has_results)
         return STATUS_FAIL(STAIR_ERROR_ARGUMENT, "the data decides the shape of output '%s', so run the model first",

@@ -18,6 +18,9 @@ struct port {
     // Kernels use `staging` when they cannot use `data` in place.
     bool is_staged;
     struct region staging;
+    // The state that it belongs to, or NULL; and if that is pitched, the bytes that it spans.
+    struct state *state;
+    int64_t span;
 };
 
 struct stair_executor {
@@ -25,6 +28,9 @@ struct stair_executor {
     // The outputs follow the inputs in one array.
     struct port *inputs, *outputs;
     size_t port_count;
+    struct state *states;
+    // The states' shapes are still those from before the last run; and runs are to leave the state as it is.
+    bool has_stale_state, holds_state;
     struct plan_values values;
     CUstream stream;
 
@@ -51,6 +57,15 @@ stair_status executor_resolve_shapes(struct stair_executor *executor);
 stair_status executor_check_requirement(const struct plan_values *values, const Plan__Step *step, const char *problem);
 // Queues a run of a plan that measures, waiting at each measure step, and sizes its results.
 stair_status stepwise_run(struct stair_executor *executor, const struct region *buffers, bool uses_graphs);
+
+// Fails, saying that memory cannot be allocated during a capture.
+stair_status executor_refuse_capture(void);
+// Checks the type and the rank that the caller gives an input or a state.
+stair_status port_check_type(const struct port *port, stair_dtype dtype, int rank);
+
+static inline const char *port_role(const struct port *input) {
+    return input->state ? "state" : "input";
+}
 
 static inline CUdeviceptr port_address(const struct port *port) {
     return port->is_staged ? port->staging.address : (CUdeviceptr)(uintptr_t)port->data;

@@ -113,11 +113,20 @@ const char *stair_model_arch(const stair_model *model) {
 }
 
 int stair_model_input_count(const stair_model *model) {
-    return model ? (int)model->plan->n_inputs : 0;
+    return model ? (int)(model->plan->n_inputs - model->plan->n_states) : 0;
 }
 
 int stair_model_output_count(const stair_model *model) {
-    return model ? (int)model->plan->n_outputs : 0;
+    return model ? (int)(model->plan->n_outputs - model->plan->n_states) : 0;
+}
+
+int stair_model_state_count(const stair_model *model) {
+    return model ? (int)model->plan->n_states : 0;
+}
+
+const stair_tensor_info *stair_model_state(const stair_model *model, int index) {
+    bool exists = index >= 0 && index < stair_model_state_count(model);
+    return exists ? &model->inputs[stair_model_input_count(model) + index] : NULL;
 }
 
 const stair_tensor_info *stair_model_input(const stair_model *model, int index) {

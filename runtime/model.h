@@ -34,6 +34,9 @@ struct stair_model {
     struct region placeholder;
 };
 
+// Writes the shape of an input or a state with each dimension at its typical size.
+stair_status model_typical_shape(const struct stair_model *model, const Plan__Tensor *tensor, int64_t *shape);
+
 // Picks the variant for `model->device`, and loads its kernels and weights from `file`.
 stair_status model_upload(struct stair_model *model, const struct mapped_file *file);
 // Releases whatever model_upload got, even if it failed.

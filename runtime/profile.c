@@ -133,7 +133,7 @@ static stair_status run_and_wait(struct stair_executor *executor) {
     return stair_executor_synchronize(executor);
 }
 
-stair_status profile_measure(struct profile *profile, struct stair_executor *executor, int runs) {
+static stair_status measure(struct profile *profile, struct stair_executor *executor, int runs) {
     const struct stair_device *device = &executor->model->device;
     TRY(device_enter(device));
     TRY(device_leave(device, refuse_capture(executor)));
@@ -149,6 +149,13 @@ stair_status profile_measure(struct profile *profile, struct stair_executor *exe
     TRY(device_leave(device, time_all(profile, executor, runs)));
     // Kernels that ran out of order have spoiled the outputs on the device.
     return run_and_wait(executor);
+}
+
+stair_status profile_measure(struct profile *profile, struct stair_executor *executor, int runs) {
+    executor->holds_state = true;
+    stair_status status = measure(profile, executor, runs);
+    executor->holds_state = false;
+    return status;
 }
 
 void profile_release(struct profile *profile) {

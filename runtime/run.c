@@ -1,5 +1,5 @@
 // Gives an executor the memory that its shapes need, and runs it.
-#include "runtime/executor.h"
+#include "runtime/state.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@ static stair_status wait_for_stream(struct stair_executor *executor) {
     return STAIR_OK;
 }
 
-static stair_status refuse_capture(void) {
+stair_status executor_refuse_capture(void) {
     return STATUS_FAIL(STAIR_ERROR_ARGUMENT, "these shapes need more device memory, which cannot be allocated while "
                                              "the stream is captured; call stair_executor_prepare before the capture");
 }
@@ -23,7 +23,7 @@ static stair_status reserve(struct stair_executor *executor, struct region *regi
     if (bytes <= region->bytes)
         return STAIR_OK;
     if (is_capturing)
-        return refuse_capture();
+        return executor_refuse_capture();
     // Sizes that creep up, as in decoding, should not allocate at every step.
     int64_t roomy = region->bytes + region->bytes / 2;
     if (region->address)
@@ -82,8 +82,9 @@ static stair_status check_ports(const struct stair_executor *executor, bool is_c
 static stair_status stage_ports(struct stair_executor *executor, bool is_capturing) {
     for (size_t i = 0; i < executor->port_count; i++) {
         struct port *port = &executor->inputs[i];
-        port->is_staged = port->bytes > 0 && (port->memory == STAIR_HOST || (uintptr_t)port->data % TENSOR_ALIGNMENT ||
-                                              (port >= executor->outputs && overlaps_an_input(executor, port)));
+        port->is_staged = port->bytes > 0 && !port->state &&
+                          (port->memory == STAIR_HOST || (uintptr_t)port->data % TENSOR_ALIGNMENT ||
+                           (port >= executor->outputs && overlaps_an_input(executor, port)));
         if (port->is_staged)
             TRY(reserve(executor, &port->staging, port->bytes, is_capturing));
     }
@@ -124,6 +125,7 @@ static stair_status prepare(struct stair_executor *executor, bool *is_capturing)
     if (*is_capturing && executor->is_stepwise)
         return STATUS_FAIL(STAIR_ERROR_ARGUMENT, "this model reads sizes or conditions back from the GPU as it runs, "
                                                  "which cannot be done while the stream is captured");
+    TRY(state_prepare(executor, *is_capturing));
     TRY(check_ports(executor, *is_capturing));
     TRY(reserve_zeroed(executor, *is_capturing));
     if (executor->has_commands)
@@ -215,6 +217,9 @@ static stair_status run(struct stair_executor *executor) {
         executor->model->device.driver.stream_synchronize(executor->stream);
     if (status != STAIR_OK)
         executor->is_zeroed_clean = false;
+    if (status == STAIR_OK)
+        return state_finish_run(executor, executor->holds_state);
+    state_abandon_run(executor);
     return status;
 }
 

@@ -1,5 +1,5 @@
 // Checks an executor's input shapes against the plan, and derives every other size from them.
-#include "runtime/executor.h"
+#include "runtime/state.h"
 
 #include <inttypes.h>
 
@@ -10,8 +10,8 @@ static void append_shape(const int64_t *shape, size_t rank) {
     status_append("]");
 }
 
-static void begin_refusal(const struct port *input, size_t axis) {
-    error_set(status_error(), "input '%s' has shape ", input->tensor->name);
+static void begin_refusal(const struct port *input, size_t axis, const char *verdict) {
+    error_set(status_error(), "%s '%s' %shas shape ", port_role(input), input->tensor->name, verdict);
     append_shape(input->shape, input->tensor->n_shape);
     status_append(", but axis %zu ", axis);
 }
@@ -24,14 +24,14 @@ static stair_status bind_symbols(struct stair_executor *executor) {
         if (symbol->kind != PLAN__SYMBOL__KIND__DIMENSION)
             continue;
         const struct port *input = &executor->inputs[symbol->input];
-        int64_t size = input->shape[symbol->axis];
+        int64_t size = state_is_unset(input) ? symbol->minimum : input->shape[symbol->axis];
         executor->values.symbols[i] = size;
         if (size >= symbol->minimum && size <= symbol->maximum)
             continue;
-        begin_refusal(input, symbol->axis);
+        begin_refusal(input, symbol->axis, input->state && size > symbol->maximum ? "is full: it " : "");
         status_append("is the dimension '%s', which was compiled for %" PRId64 "..%" PRId64
-                      "; compile with a wider --dim",
-                      symbol->name, symbol->minimum, symbol->maximum);
+                      "; %scompile with a wider --dim",
+                      symbol->name, symbol->minimum, symbol->maximum, input->state ? "reset the state, or " : "");
         return STAIR_ERROR_INPUT;
     }
     return STAIR_OK;
@@ -41,15 +41,15 @@ static stair_status check_axis(const struct stair_executor *executor, const stru
     const Plan__Plan *plan = executor->model->plan;
     const Plan__Expression *size = plan->expressions[input->tensor->shape[axis]];
     int64_t expected = executor->values.expressions[input->tensor->shape[axis]];
-    if (input->shape[axis] == expected)
+    if (input->shape[axis] == expected || state_is_unset(input))
         return STAIR_OK;
-    begin_refusal(input, axis);
+    begin_refusal(input, axis, "");
     if (size->op == PLAN__EXPRESSION__OP__CONSTANT) {
         status_append("was compiled as %" PRId64, expected);
     } else if (size->op == PLAN__EXPRESSION__OP__SYMBOL && expected != PLAN_UNDEFINED) {
         const Plan__Symbol *symbol = plan->symbols[size->value];
-        status_append("is the dimension '%s', which is %" PRId64 " on axis %u of input '%s'", symbol->name, expected,
-                      symbol->axis, plan->inputs[symbol->input]->name);
+        status_append("is the dimension '%s', which is %" PRId64 " on axis %u of %s '%s'", symbol->name, expected,
+                      symbol->axis, port_role(&executor->inputs[symbol->input]), plan->inputs[symbol->input]->name);
     } else {
         status_append("must be %" PRId64, expected);
         plan_append_sizes(&executor->values);
@@ -78,6 +78,7 @@ static stair_status refuse_size(const struct plan_values *values, const char *na
 stair_status executor_resolve_shapes(struct stair_executor *executor) {
     const Plan__Variant *variant = executor->model->variant;
     struct plan_values *values = &executor->values;
+    state_catch_up(executor);
     if (executor->has_shapes)
         return STAIR_OK;
     for (const struct port *input = executor->inputs; input < executor->outputs; input++)

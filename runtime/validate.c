@@ -174,6 +174,23 @@ static void check_variant(struct validator *validator, const Plan__Variant *vari
     check_steps(validator, 0, variant->n_steps, 0);
 }
 
+static void check_states(struct validator *validator) {
+    const Plan__Plan *plan = validator->plan;
+    if (!expect(validator, plan->n_states <= plan->n_inputs && plan->n_states <= plan->n_outputs,
+                "a state has no input or no output"))
+        return;
+    for (size_t i = 0; i < plan->n_states; i++) {
+        const Plan__State *state = plan->states[i];
+        const Plan__Tensor *input = plan->inputs[plan->n_inputs - plan->n_states + i],
+                           *output = plan->outputs[plan->n_outputs - plan->n_states + i];
+        expect(validator, input->dtype == output->dtype && input->n_shape == output->n_shape,
+               "a state's input and output differ in type");
+        expect(validator,
+               state->capacity == 0 || (state->capacity > 0 && state->axis < input->n_shape && !output->n_bounds),
+               "a state cannot grow as it says");
+    }
+}
+
 bool plan_validate(const Plan__Plan *plan, uint64_t blob_limit, struct error *error) {
     struct validator validator = {.plan = plan, .blob_limit = blob_limit};
     for (size_t i = 0; i < plan->n_expressions; i++)
@@ -186,6 +203,7 @@ bool plan_validate(const Plan__Plan *plan, uint64_t blob_limit, struct error *er
         check_tensor(&validator, plan->outputs[i]);
     for (size_t i = 0; i < plan->n_weights; i++)
         check_blob(&validator, plan->weights[i]);
+    check_states(&validator);
     expect(&validator, plan->n_variants > 0, "there is code for no architecture");
     for (size_t i = 0; i < plan->n_variants; i++)
         check_variant(&validator, plan->variants[i]);

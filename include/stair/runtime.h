@@ -123,6 +123,10 @@ STAIR_API int stair_model_output_count(const stair_model *model);
 // These return NULL for an index out of range. The result lives as long as the model.
 STAIR_API const stair_tensor_info *stair_model_input(const stair_model *model, int index);
 STAIR_API const stair_tensor_info *stair_model_output(const stair_model *model, int index);
+// Tensors that each run hands to the next, such as a key/value cache, are neither inputs nor outputs. See State, below.
+STAIR_API int stair_model_state_count(const stair_model *model);
+// Has the name of the input that the state was compiled from.
+STAIR_API const stair_tensor_info *stair_model_state(const stair_model *model, int index);
 // The index of the input of that name, or -1.
 STAIR_API int stair_model_find_input(const stair_model *model, const char *name);
 // Writes one size for each of an input's axes, with each dimension at the size that the model was tuned for.
@@ -180,6 +184,27 @@ STAIR_API stair_status stair_executor_synchronize(stair_executor *executor);
 // kernel and, on a GPU, its time and the latency of `runs` replays (0 has the number chosen). The emulator runs once
 // and gives no times; see stair_device_stats. It waits for the stream, which must not be under capture.
 STAIR_API stair_status stair_executor_bench(stair_executor *executor, int runs, char **json);
+
+// ---- State
+//
+// An executor owns the state of a model that was compiled with some, on the device, and keeps track of its shapes. At
+// first it is zeros, in the smallest shape that the inputs allow, so a cache starts empty. A run that is refused or
+// fails leaves it as it was, and so does stair_executor_bench. A run with a cache that has passed its dimension's
+// maximum gives STAIR_ERROR_INPUT. Work goes on the executor's stream, and is waited for if it touches host memory.
+// A state whose shape changes from run to run cannot be captured.
+
+STAIR_API stair_status stair_executor_reset_state(stair_executor *executor);
+// The shape and byte size that the next run starts from. Before a first run this needs the inputs. `*shape` is valid
+// until the next call with the executor. Either pointer may be NULL.
+STAIR_API stair_status stair_executor_state_shape(stair_executor *executor, int index, const int64_t **shape,
+                                                  size_t *bytes);
+// These copy a dense, row-major tensor. Setting NULL `data` sets zeros.
+STAIR_API stair_status stair_executor_get_state(stair_executor *executor, int index, void *data, size_t capacity,
+                                                stair_memory memory);
+STAIR_API stair_status stair_executor_set_state(stair_executor *executor, int index, stair_dtype dtype, int rank,
+                                                const int64_t *shape, const void *data, stair_memory memory);
+// Sets every state to zeros in the shape that the model was tuned for, as a benchmark would.
+STAIR_API stair_status stair_executor_set_typical_state(stair_executor *executor);
 
 #ifdef __cplusplus
 }

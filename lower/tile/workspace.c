@@ -15,7 +15,10 @@ struct planner {
     struct allocation **by_id;
     index_bindings inner_bounds;
     int time;
-    lifetimes used; // In order of first use.
+    // In order of first use: the buffers outside all arms, those of each arm, and those of the arm being walked.
+    lifetimes used, used_in_arm;
+    VECTOR(lifetimes) arms;
+    int arm_start; // 0 outside.
 };
 
 // A loop that is being walked, and the buffers from outside it that it uses.
@@ -43,10 +46,12 @@ static void use(struct planner *planner, struct allocation *allocation, struct l
         outermost = loop;
     if (life->first < 0) {
         life->first = outermost ? outermost->start : planner->time;
-        VECTOR_PUSH(planner->arena, &planner->used, life);
-        for (int i = planner->used.count - 1; i > 0 && planner->used.items[i - 1]->first > life->first; i--) {
-            planner->used.items[i] = planner->used.items[i - 1];
-            planner->used.items[i - 1] = life;
+        lifetimes *used =
+            planner->arm_start && allocation->declared > planner->arm_start ? &planner->used_in_arm : &planner->used;
+        VECTOR_PUSH(planner->arena, used, life);
+        for (int i = used->count - 1; i > 0 && used->items[i - 1]->first > life->first; i--) {
+            used->items[i] = used->items[i - 1];
+            used->items[i - 1] = life;
         }
     }
     life->last = planner->time;
@@ -64,7 +69,13 @@ static void walk(struct planner *planner, const struct ir_region *region, struct
         for (int i = 0; i < node->operand_count; i++)
             if (planner->by_id[node->operands[i]->id])
                 use(planner, planner->by_id[node->operands[i]->id], innermost);
-        if (node->op == OP_WHEN) {
+        if (node->op == OP_ARM) {
+            planner->arm_start = planner->time;
+            planner->used_in_arm = (lifetimes){0};
+            walk(planner, node->body, innermost);
+            VECTOR_PUSH(planner->arena, &planner->arms, planner->used_in_arm);
+            planner->arm_start = 0;
+        } else if (node->op == OP_WHEN) {
             walk(planner, node->body, innermost);
         } else if (node->body && node->op != OP_WEIGHT) {
             struct loop loop = {innermost, planner->time};
@@ -75,11 +86,17 @@ static void walk(struct planner *planner, const struct ir_region *region, struct
     }
 }
 
+// Each arm's sizes are in its own symbols, so it is placed by itself, above whatever they all share.
 static bool place(struct planner *planner, const struct ir_region *region, const struct index *base) {
     walk(planner, region, NULL);
     if (!packing_place(planner->arena, planner->used))
         return false;
-    packing_follow_sizes(planner->arena, planner->used, base);
+    base = packing_follow_sizes(planner->arena, planner->used, base);
+    for (int i = 0; i < planner->arms.count; i++) {
+        if (!packing_place(planner->arena, planner->arms.items[i]))
+            return false;
+        packing_follow_sizes(planner->arena, planner->arms.items[i], base);
+    }
     return true;
 }
 

@@ -1,0 +1,36 @@
+// An executor's state: tensors that each run hands to the next. Their ports are the plan's last inputs and outputs, and
+// point at memory that the executor owns.
+#ifndef STAIR_RUNTIME_STATE_H
+#define STAIR_RUNTIME_STATE_H
+
+#include "runtime/executor.h"
+
+struct state {
+    const Plan__State *plan;
+    struct port *input, *output;
+    // A state that grows is pitched in `memory`. Any other is dense there, and a run writes the next one to `spare`.
+    struct region memory, spare;
+    // Until a run or the caller gives it a value, its memory is zero and its shape follows from the inputs'.
+    bool has_value;
+};
+
+// Connects `executor->states` to the ports.
+void state_attach(struct stair_executor *executor);
+// Needs the device's context.
+void state_release(struct stair_executor *executor);
+
+// Gives the states the shapes that the last run left. That waits until now, so that the run's own can be asked for.
+void state_catch_up(struct stair_executor *executor);
+// Whether a port is that of a state with no value, and so no shape, of its own.
+static inline bool state_is_unset(const struct port *port) {
+    return port->state && !port->state->has_value;
+}
+
+// Gives the states' ports the memory that their shapes need.
+stair_status state_prepare(struct stair_executor *executor, bool is_capturing);
+// After a run has been queued: makes its outputs the state, or with `keeps_old` leaves the state as it was.
+stair_status state_finish_run(struct stair_executor *executor, bool keeps_old);
+// After a run has failed: leaves the state as it was, and the run's message too.
+void state_abandon_run(struct stair_executor *executor);
+
+#endif
