@@ -93,7 +93,8 @@ bool verify_rule_measure(struct verifier *verifier, const struct ir_node *node) 
 
 bool verify_rule_part(struct verifier *verifier, const struct ir_node *node) {
     enum { BUFFER_ALIGNMENT = 16 };
-    VERIFY(node->operands[0]->op == OP_ALLOCATE, "the operand must be an allocation");
+    VERIFY(node->operands[0]->op == OP_ALLOCATE || node->operands[0]->op == OP_RESULT,
+           "the operand must be an allocation or a result");
     VERIFY(node->index->low >= 0 && node->index->divisor % BUFFER_ALIGNMENT == 0,
            "offset must be a multiple of %d that is not negative", BUFFER_ALIGNMENT);
     return expect_result_kind(verifier, node, KIND(IR_BUFFER));

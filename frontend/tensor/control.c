@@ -4,12 +4,14 @@
 #include "frontend/tensor/elements.h"
 #include "ir/control.h"
 
+#include <string.h>
+
 // The runtime stops a run long before UNLIMITED trips. Each loop may build its body twice, so nesting needs a limit.
 enum { UNLIMITED = 1 << 30, MOST_REBUILT_BODIES = 1024 };
 
 static bool is_taken(const struct ir_module *module, const char *name) {
     for (int i = 0; i < module->symbols.count; i++)
-        if (index_as_atom(module->symbols.items[i])->name == name)
+        if (!strcmp(index_as_atom(module->symbols.items[i])->name, name))
             return true;
     return false;
 }

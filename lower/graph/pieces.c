@@ -300,7 +300,7 @@ static void write_loop(struct cutter *cutter, const struct ir_node *loop) {
                                              : whole_stack(cutter, loop->type->members[i], storage[i]);
 }
 
-// Both branches of a pair write each result to the start of one allocation.
+// Both branches of a pair write each result to the start of one allocation, or of the model's output.
 static void write_branch(struct cutter *cutter, const struct ir_node *branch) {
     struct ir_builder *builder = cutter->builder;
     const struct ir_node *partner = cutter->states[branch->id].partner;
@@ -309,13 +309,10 @@ static void write_branch(struct cutter *cutter, const struct ir_node *branch) {
     demands wanted = {0}, results = {0};
     demand_captures(cutter, branch, &wanted);
     write_piece(cutter, &wanted);
-    if (partner && !shared) {
-        shared = ARENA_ARRAY(cutter->arena, struct ir_node *, count);
-        cutter->members[branch->id] = cutter->members[partner->id] = shared;
-        for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++)
+        if (!shared[i])
             shared[i] = allocate_bytes(cutter, room_for(cutter, branch->type->members[i], partner->type->members[i]),
                                        branch->location);
-    }
     ir_open_region(builder);
     for (int i = 0; i < count; i++) {
         struct ir_node *value = branch->body->results.items[i];
@@ -393,6 +390,12 @@ static void link_external(const struct cutter *cutter, const struct ir_node *out
 
 // Regions
 
+static struct ir_node *chosen_buffer(struct cutter *cutter, const struct ir_node *choose) {
+    struct ir_node *shared = cutter->members[choose->operands[0]->id][choose->integer];
+    const struct index *start = index_constant(cutter->builder->pool, 0);
+    return shared->op == OP_RESULT ? shared : part(cutter, shared, dense_buffer(cutter, choose->type), start);
+}
+
 static void write_node(struct cutter *cutter, const struct ir_node *node) {
     switch (node->op) {
     case OP_REQUIRE:
@@ -402,10 +405,7 @@ static void write_node(struct cutter *cutter, const struct ir_node *node) {
     case OP_WHEN: write_branch(cutter, node); break;
     case OP_EXTERNAL: write_external(cutter, node); break;
     case OP_EXTRACT: cutter->buffers[node->id] = cutter->members[node->operands[0]->id][node->integer]; break;
-    case OP_CHOOSE:
-        cutter->buffers[node->id] = part(cutter, cutter->members[node->operands[0]->id][node->integer],
-                                         dense_buffer(cutter, node->type), index_constant(cutter->builder->pool, 0));
-        break;
+    case OP_CHOOSE: cutter->buffers[node->id] = chosen_buffer(cutter, node); break;
     default: break;
     }
 }
@@ -427,11 +427,18 @@ static void write_region(struct cutter *cutter, const struct ir_region *region, 
 static void link_node(struct ir_node *node, void *state) {
     const struct cutter *cutter = state;
     if (node->op == OP_OUTPUT) {
-        cutter->states[node->operands[0]->id].result = cutter->buffers[node->id];
+        const struct ir_node *value = node->operands[0];
+        cutter->states[value->id].result = cutter->buffers[node->id];
         link_external(cutter, node);
+        if (value->op == OP_CHOOSE && cutter->buffers[node->id]->op == OP_RESULT)
+            cutter->members[value->operands[0]->id][value->integer] = cutter->buffers[node->id];
+    } else if (node->op == OP_CHOOSE && !cutter->members[node->operands[0]->id]) {
+        struct ir_node **shared = ARENA_ARRAY(cutter->arena, struct ir_node *, node->operands[0]->type->count);
+        for (int side = 0; side < 2; side++) {
+            cutter->states[node->operands[side]->id].partner = node->operands[!side];
+            cutter->members[node->operands[side]->id] = shared;
+        }
     }
-    for (int side = 0; node->op == OP_CHOOSE && side < 2; side++)
-        cutter->states[node->operands[side]->id].partner = node->operands[!side];
 }
 
 void fuse_in_pieces(struct host_writer *host, const struct ir_module *graph, struct ir_node **buffers) {

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from tests.cases.model import write
+from tests.golden.agreement import Agreement
 from tests.harness.golden import DATA_SET, can_run, compile_model
 from tests.harness.tensors import assert_close
 
@@ -34,3 +35,9 @@ def check_case(compile_for, tmp_path):
         return compiled.variant()
 
     return call
+
+
+@pytest.fixture
+def agree(compile_for, tmp_path):
+    """agree(model, input_sets, *options) compiles once, and compares each run with ONNX Runtime's."""
+    return Agreement(compile_for, tmp_path)
