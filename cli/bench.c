@@ -170,7 +170,10 @@ static bool bench_model(const struct invocation *invocation, const stair_device 
     stair_executor *executor = NULL;
     char *text = NULL;
     report_progress("measuring", 0, 0);
-    if (command_create_executor(arena, model, inputs, &outputs, &executor) != STAIR_OK ||
+    // Inputs that were given may not fit the typical state, so they start from an empty one.
+    if (stair_executor_create(model, &executor) != STAIR_OK ||
+        (invocation->operands.count == 1 && stair_executor_set_typical_state(executor) != STAIR_OK) ||
+        command_connect(arena, model, inputs, &outputs, executor) != STAIR_OK ||
         stair_executor_bench(executor, runs, &text) != STAIR_OK)
         error_set(error, "%s: %s", invocation->operands.items[0], stair_last_error());
     stair_executor_destroy(executor);

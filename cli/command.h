@@ -16,6 +16,7 @@ enum flag {
     FLAG_SHAPE,
     FLAG_DIM,
     FLAG_BIND,
+    FLAG_STATE,
     FLAG_EMIT,
     FLAG_NAIVE,
     FLAG_SET,
@@ -75,9 +76,9 @@ enum exit_status command_open_device(const struct invocation *invocation, unsign
 // Reads the operands after the first, which are [NAME=]FILE, as one tensor for each of the model's inputs.
 bool command_read_inputs(const struct invocation *invocation, const stair_model *model, struct host_tensor *inputs,
                          struct error *error);
-// Makes an executor that is ready to run, with its outputs in `arena`. The caller destroys it, after a failure too.
-stair_status command_create_executor(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
-                                     struct host_tensor **outputs, stair_executor **executor);
+// Makes an executor ready to run, with its outputs in `arena`.
+stair_status command_connect(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
+                             struct host_tensor **outputs, stair_executor *executor);
 // Runs once on one tensor for each of the model's inputs. The outputs are in `arena`; a failure is in `error`.
 stair_status command_execute(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
                              struct host_tensor **outputs, struct error *error);

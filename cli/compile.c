@@ -80,6 +80,14 @@ static enum exit_status bind_input(struct arena *arena, stair_compiler *compiler
                                                (stair_dtype)tensor.dtype, tensor.rank, tensor.shape, tensor.data));
 }
 
+static enum exit_status add_state(struct arena *arena, stair_compiler *compiler, const char *text) {
+    const char *input = NULL, *output = split_name(arena, text, &input);
+    if (!output || !*input)
+        return report_usage("cannot read --state '%s'; write it as --state OUTPUT=INPUT, such as 'present_*=past_*'",
+                            text);
+    return check(compiler, stair_compiler_add_state(compiler, output, input));
+}
+
 static enum exit_status set_option(struct arena *arena, stair_compiler *compiler, const char *text) {
     const char *value = NULL, *key = split_name(arena, text, &value);
     if (!key)
@@ -107,6 +115,7 @@ static enum exit_status apply(struct arena *arena, stair_compiler *compiler, str
     case FLAG_SHAPE: return set_shape(arena, compiler, given.value);
     case FLAG_DIM: return set_dimension(arena, compiler, given.value);
     case FLAG_BIND: return bind_input(arena, compiler, given.value);
+    case FLAG_STATE: return add_state(arena, compiler, given.value);
     case FLAG_SET: return set_option(arena, compiler, given.value);
     case FLAG_TUNING: return check(compiler, stair_compiler_add_tuning(compiler, given.value));
     default: return EXIT_DONE;

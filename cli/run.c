@@ -55,22 +55,24 @@ static stair_status add_output(struct arena *arena, const stair_model *model, st
     return stair_executor_set_output(executor, index, output->data, output->bytes, STAIR_HOST);
 }
 
-stair_status command_create_executor(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
-                                     struct host_tensor **outputs, stair_executor **executor) {
+stair_status command_connect(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
+                             struct host_tensor **outputs, stair_executor *executor) {
     *outputs = ARENA_ARRAY(arena, struct host_tensor, stair_model_output_count(model));
-    stair_status status = stair_executor_create(model, executor);
+    stair_status status = STAIR_OK;
     for (int i = 0; i < stair_model_input_count(model) && status == STAIR_OK; i++)
-        status = stair_executor_set_input(*executor, i, (stair_dtype)inputs[i].dtype, inputs[i].rank, inputs[i].shape,
+        status = stair_executor_set_input(executor, i, (stair_dtype)inputs[i].dtype, inputs[i].rank, inputs[i].shape,
                                           inputs[i].data, STAIR_HOST);
     for (int i = 0; i < stair_model_output_count(model) && status == STAIR_OK; i++)
-        status = add_output(arena, model, *executor, i, &(*outputs)[i]);
+        status = add_output(arena, model, executor, i, &(*outputs)[i]);
     return status;
 }
 
 stair_status command_execute(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
                              struct host_tensor **outputs, struct error *error) {
     stair_executor *executor = NULL;
-    stair_status status = command_create_executor(arena, model, inputs, outputs, &executor);
+    stair_status status = stair_executor_create(model, &executor);
+    if (status == STAIR_OK)
+        status = command_connect(arena, model, inputs, outputs, executor);
     report_progress("running", 0, 0);
     if (status == STAIR_OK)
         status = stair_executor_run(executor);

@@ -174,6 +174,15 @@ stair_status stair_compiler_keep_f32(stair_compiler *compiler, const char *patte
     return STAIR_OK;
 }
 
+stair_status stair_compiler_add_state(stair_compiler *compiler, const char *output, const char *input) {
+    BEGIN_OPTION(compiler, output && input);
+    struct state_pattern pattern = {arena_string(&compiler->arena, output), arena_string(&compiler->arena, input)};
+    if (!state_check_pattern(pattern, &compiler->error))
+        return compiler_fail(compiler, STAIR_ERROR_ARGUMENT);
+    VECTOR_PUSH(&compiler->arena, &compiler->states, pattern);
+    return STAIR_OK;
+}
+
 stair_status stair_compiler_add_operator(stair_compiler *compiler, const char *name, const char *path) {
     BEGIN_OPTION(compiler, name && path);
     const char *colons = strstr(name, "::");

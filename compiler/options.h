@@ -3,6 +3,7 @@
 #define STAIR_COMPILER_OPTIONS_H
 
 #include "codegen/toolkit.h"
+#include "compiler/state.h"
 #include "frontend/custom.h"
 #include "lower/lower.h"
 
@@ -23,6 +24,7 @@ struct stair_compiler {
     struct lower_options lowering;
     VECTOR(const char *) kept;                // Patterns of --keep-f32.
     VECTOR(struct custom_operator) operators; // Only their names and paths.
+    VECTOR(struct state_pattern) states;
     enum emit emit;
     bool skips_cubins, is_paranoid;
     toolkit_folders toolkits;

@@ -112,6 +112,12 @@ static struct ir_module *read_module(struct job *job) {
             return NULL;
         }
     }
+    for (int i = 0; module && i < job->compiler->states.count; i++) {
+        if (!state_add_pairs(module, job->compiler->states.items[i], job->error)) {
+            error_prefix(job->error, "%s: ", job->input);
+            return NULL;
+        }
+    }
     return module;
 }
 

@@ -57,6 +57,10 @@ STAIR_API stair_status stair_compiler_set_shape_range(stair_compiler *compiler, 
 // Fixes (`minimum` == `maximum`) or bounds a named dimension. `typical` guides tuning; pass -1 to have it chosen.
 STAIR_API stair_status stair_compiler_set_dimension(stair_compiler *compiler, const char *name, int64_t minimum,
                                                     int64_t maximum, int64_t typical);
+// Makes an output the next run's input, as state that the executor owns. Each `*` in `output` matches any text, which
+// then stands for the same `*` in `input`, so ("present_*", "past_*") pairs a whole key/value cache. A state whose
+// output is a concatenation onto its input grows in place. A compile in which `output` matches nothing fails.
+STAIR_API stair_status stair_compiler_add_state(stair_compiler *compiler, const char *output, const char *input);
 // Turns an input into a constant. `data` is dense, row-major host memory.
 STAIR_API stair_status stair_compiler_bind(stair_compiler *compiler, const char *input, stair_dtype dtype, int rank,
                                            const int64_t *shape, const void *data);
