@@ -8,16 +8,16 @@
 enum { NAMES_LISTED = 5, NAME_BUDGET = ERROR_MESSAGE_BYTES / 2 };
 
 struct unsupported_operator {
-    const char *name;
+    const char *name, *reason;
     VECTOR(const char *) labels;
 };
 
-void unsupported_note(struct unsupported_list *list, const char *name, const char *label) {
+void unsupported_note(struct unsupported_list *list, const char *name, const char *label, const char *reason) {
     struct arena *arena = list->builder->arena;
     struct unsupported_operator *entry = map_get_string(&list->by_name, name);
     if (!entry) {
         entry = ARENA_NEW(arena, struct unsupported_operator);
-        entry->name = name;
+        *entry = (struct unsupported_operator){name, reason};
         map_put_string(&list->by_name, name, entry);
         VECTOR_PUSH(arena, &list->operators, entry);
     }
@@ -37,9 +37,12 @@ void unsupported_refuse(const struct unsupported_list *list) {
             text_format(&text, "%s%s", listed ? ", " : "", tensor_quote(builder, entry->labels.items[listed]));
         if (listed < entry->labels.count)
             text_format(&text, listed ? " and %d more" : "%d nodes", entry->labels.count - listed);
+        if (entry->reason && text.length < NAME_BUDGET)
+            text_format(&text, " (it %s)", entry->reason);
     }
     if (list->operators.count)
         tensor_fail(builder,
-                    "it uses %d unsupported operator%s, in these nodes:%s\ndocs/operators.md lists the supported ones.",
+                    "it uses %d unsupported operator%s, in these nodes:%s\ndocs/operators.md lists the supported ones, "
+                    "and --op NAME=FILE adds your own.",
                     list->operators.count, list->operators.count > 1 ? "s" : "", text_string(&text));
 }

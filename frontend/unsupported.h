@@ -11,8 +11,8 @@ struct unsupported_list {
     VECTOR(struct unsupported_operator *) operators;
 };
 
-// `name` is the operator's and `label` the node's. Neither is copied.
-void unsupported_note(struct unsupported_list *list, const char *name, const char *label);
+// `name` is the operator's and `label` the node's. `reason` completes "it ...", or is NULL. None is copied.
+void unsupported_note(struct unsupported_list *list, const char *name, const char *label, const char *reason);
 // Fails unless the list is empty.
 void unsupported_refuse(const struct unsupported_list *list);
 

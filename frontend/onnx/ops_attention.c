@@ -1,5 +1,6 @@
 // Attention and rotary embeddings, composed from products in the form that lowering fuses.
 #include "frontend/onnx/importer.h"
+#include "frontend/tensor/layers.h"
 
 #include <math.h>
 
@@ -22,25 +23,10 @@ static struct tensor *with_past(struct tensor *past, struct tensor *x) {
     return past ? tensor_concat(2, (struct tensor *[]){past, x}, 2) : x;
 }
 
-// [batch, heads, rows, k] x [batch, fewer heads, k, columns], where a group of heads shares each right factor.
-static struct tensor *grouped_product(struct tensor *a, struct tensor *b) {
-    if (a->sizes[1] == b->sizes[1])
-        return tensor_matmul(a, b);
-    return tensor_merge_axes(tensor_matmul(tensor_split_axis(a, 1, b->sizes[1]), tensor_unsqueeze(b, 1U << 2)), 1, 2);
-}
-
-// Scaling first keeps 16-bit scores from overflowing.
 static struct tensor *scores_of(struct onnx_node *node, struct tensor *queries, struct tensor *keys) {
-    tensor_require_float(queries);
     double scale = onnx_real(node, "scale", 0);
-    scale = scale != 0 ? scale : 1 / sqrt((double)onnx_fixed(node, queries->sizes[3], "head_size"));
-    if (scale != 1)
-        queries = tensor_cast(tensor_with(OP_MUL, tensor_widen(queries), scale), queries->dtype);
-    return tensor_widen(grouped_product(queries, tensor_move_axis(keys, 2, 3)));
-}
-
-static struct tensor *keep_scores(struct tensor *scores, struct tensor *kept) {
-    return tensor_where(tensor_broadcast(kept, scores->shape), scores, tensor_number(scores, -INFINITY));
+    return tensor_attention_scores(
+        queries, keys, scale != 0 ? scale : 1 / sqrt((double)onnx_fixed(node, queries->sizes[3], "head_size")));
 }
 
 static struct tensor *mask_scores(struct onnx_node *node, struct tensor *scores) {
@@ -55,18 +41,13 @@ static struct tensor *mask_scores(struct onnx_node *node, struct tensor *scores)
             mask =
                 tensor_padded_view(mask, shape, tensor_coordinates(builder, shape), NULL,
                                    mask->dtype == DTYPE_BOOL ? (union scalar){0} : (union scalar){.real = -INFINITY});
-        scores = mask->dtype == DTYPE_BOOL ? keep_scores(scores, mask)
-                                           : tensor_add(scores, tensor_broadcast(mask, scores->shape));
+        scores = tensor_mask_scores(scores, mask);
     }
-    if (onnx_integer(node, "is_causal", 0)) {
-        const struct index_list *at = index_identity(scores->shape);
-        const struct index *lead = index_sub(at->items[2], at->items[3]);
-        scores =
-            keep_scores(scores, tensor_holds(builder, scores->shape, past ? index_add(lead, past->sizes[2]) : lead));
-    }
+    if (onnx_integer(node, "is_causal", 0))
+        scores = tensor_mask_future(scores, past ? past->sizes[2] : NULL);
     if (lengths)
-        scores = keep_scores(scores, tensor_binary(OP_LT, tensor_iota(builder, DTYPE_I64, scores->shape, 3),
-                                                   tensor_broadcast_at(lengths, scores->shape, 0)));
+        scores = tensor_mask_scores(scores, tensor_binary(OP_LT, tensor_iota(builder, DTYPE_I64, scores->shape, 3),
+                                                          tensor_broadcast_at(lengths, scores->shape, 0)));
     return scores;
 }
 
@@ -87,7 +68,7 @@ static struct tensor *import_attention(struct onnx_node *node) {
     if (mode < 0 || mode > 3)
         tensor_fail(node->builder, "the attribute qk_matmul_output_mode must be 0, 1, 2 or 3");
     node->outputs[3] = tensor_cast(stages[mode], queries->dtype);
-    struct tensor *result = grouped_product(tensor_cast(stages[3], values->dtype), values);
+    struct tensor *result = tensor_grouped_product(tensor_cast(stages[3], values->dtype), values);
     return with_heads_as(node->inputs[0], tensor_cast(result, queries->dtype));
 }
 
@@ -113,7 +94,7 @@ static struct tensor *import_flex_attention(struct onnx_node *node) {
         tensor_require_rank(node->inputs[i], 4, 4, "each input");
     struct tensor *scores = modified(node, "score_mod", scores_of(node, node->inputs[0], node->inputs[1]));
     struct tensor *weights = modified(node, "prob_mod", tensor_softmax(scores, 1U << 3, false));
-    return grouped_product(tensor_cast(weights, values->dtype), values);
+    return tensor_grouped_product(tensor_cast(weights, values->dtype), values);
 }
 
 // Each element is x * cos + partner * sin, with the partner negated for the first of a pair.

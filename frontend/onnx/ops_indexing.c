@@ -1,5 +1,6 @@
 // Operators that pick out, or pad, parts of a tensor.
 #include "frontend/onnx/importer.h"
+#include "frontend/tensor/layers.h"
 
 static void require_length(struct onnx_node *node, const struct index_list *list, int count, const char *name) {
     if (list->count != count)
@@ -95,15 +96,7 @@ static struct tensor *import_gather_nd(struct onnx_node *node) {
 }
 
 static struct tensor *import_trilu(struct onnx_node *node) {
-    struct tensor *x = node->inputs[0], *k = node->inputs[1];
-    tensor_require_rank(x, 2, INDEX_MAX_RANK, "its input");
-    const struct index_list *plane = index_list_slice(x->shape, x->rank - 2, 2), *at = index_identity(plane);
-    struct tensor *diagonal = tensor_formula(node->builder, DTYPE_I64, plane, index_sub(at->items[1], at->items[0]));
-    k = k ? tensor_reshape(tensor_cast(k, DTYPE_I64), index_list_empty(plane->pool)) : tensor_number(diagonal, 0);
-    struct tensor *kept =
-        onnx_integer(node, "upper", 1) ? tensor_binary(OP_LE, k, diagonal) : tensor_binary(OP_LE, diagonal, k);
-    bool all_true = x->dtype == DTYPE_BOOL && x->node->op == OP_CONSTANT && x->node->value.integer;
-    return all_true ? tensor_broadcast(kept, x->shape) : tensor_where(kept, x, tensor_number(x, 0));
+    return tensor_triangle(node->inputs[0], node->inputs[1], onnx_integer(node, "upper", 1));
 }
 
 static struct tensor *import_one_hot(struct onnx_node *node) {

@@ -1,5 +1,6 @@
 // Operators that work element by element.
 #include "frontend/onnx/importer.h"
+#include "frontend/tensor/layers.h"
 #include "frontend/tensor/narrow.h"
 
 #include <math.h>
@@ -78,11 +79,7 @@ static struct tensor *import_cast_like(struct onnx_node *node) {
 }
 
 static struct tensor *import_bit_cast(struct onnx_node *node) {
-    struct tensor *x = node->inputs[0];
-    enum dtype to = onnx_dtype(node->builder, onnx_required_integer(node, "to"), "its result");
-    if (dtype_bits(to) != dtype_bits(x->dtype))
-        tensor_fail(node->builder, "%s and %s differ in size", dtype_name(x->dtype), dtype_name(to));
-    return tensor_reinterpret(x, to);
+    return tensor_bitcast(node->inputs[0], onnx_dtype(node->builder, onnx_required_integer(node, "to"), "its result"));
 }
 
 static struct tensor *import_identity(struct onnx_node *node) {
@@ -117,14 +114,8 @@ static struct tensor *import_reciprocal(struct onnx_node *node) {
     return tensor_div(tensor_number(node->inputs[0], 1), node->inputs[0]);
 }
 
-static struct tensor *exceeds(struct tensor *x, double limit) {
-    return tensor_binary(OP_LT, tensor_number(x, limit), x);
-}
-
 static struct tensor *import_sign(struct onnx_node *node) {
-    struct tensor *x = node->inputs[0];
-    return tensor_where(exceeds(x, 0), tensor_number(x, 1),
-                        tensor_where(tensor_with(OP_LT, x, 0), tensor_number(x, -1), x));
+    return tensor_sign(node->inputs[0]);
 }
 
 static struct tensor *import_is_nan(struct onnx_node *node) {
@@ -151,7 +142,7 @@ static struct tensor *import_prelu(struct onnx_node *node) {
     // Opset 6 gives one slope for each channel.
     slope = node->opset < 7 && slope->rank == 1 && x->rank > 1 ? tensor_broadcast_at(slope, x->shape, 1)
                                                                : tensor_broadcast(slope, x->shape);
-    return tensor_where(tensor_with(OP_LT, x, 0), tensor_mul(x, slope), x);
+    return tensor_leaky_relu(x, slope);
 }
 
 static struct tensor *import_sigmoid(struct onnx_node *node) {
@@ -176,31 +167,22 @@ enum activation {
     THRESHOLDED_RELU
 };
 
-static struct tensor *exponential_unit(struct tensor *x, struct tensor *argument, double alpha) {
-    return tensor_where(tensor_with(OP_LT, x, 0), tensor_with(OP_MUL, tensor_unary(OP_EXPM1, argument), alpha), x);
-}
-
-static struct tensor *hard_sigmoid(struct tensor *x, double alpha, double beta) {
-    return tensor_clamp(tensor_with(OP_ADD, tensor_with(OP_MUL, x, alpha), beta), 0, 1);
-}
-
 static struct tensor *activate(struct onnx_node *node, struct tensor *x) {
     double alpha = onnx_real(node, "alpha", 1);
     switch ((enum activation)node->variant) {
-    case CELU: return exponential_unit(x, tensor_with(OP_DIV, x, alpha), alpha);
-    case ELU: return exponential_unit(x, x, alpha);
-    case HARD_SIGMOID: return hard_sigmoid(x, onnx_real(node, "alpha", 0.2), onnx_real(node, "beta", 0.5));
-    case HARD_SWISH: return tensor_mul(x, hard_sigmoid(x, 1.0 / 6, 0.5));
-    case LEAKY_RELU:
-        return tensor_where(tensor_with(OP_LT, x, 0), tensor_with(OP_MUL, x, onnx_real(node, "alpha", 0.01F)), x);
-    case MISH: return tensor_mul(x, tensor_unary(OP_TANH, tensor_softplus(x)));
+    case CELU: return tensor_exponential_unit(x, tensor_with(OP_DIV, x, alpha), alpha);
+    case ELU: return tensor_exponential_unit(x, x, alpha);
+    case HARD_SIGMOID: return tensor_hard_sigmoid(x, onnx_real(node, "alpha", 0.2), onnx_real(node, "beta", 0.5));
+    case HARD_SWISH: return tensor_hard_swish(x);
+    case LEAKY_RELU: return tensor_leaky_relu(x, tensor_number(x, onnx_real(node, "alpha", 0.01F)));
+    case MISH: return tensor_mish(x);
     case SELU:
-        return tensor_with(OP_MUL, exponential_unit(x, x, onnx_real(node, "alpha", 1.6732632F)),
+        return tensor_with(OP_MUL, tensor_exponential_unit(x, x, onnx_real(node, "alpha", 1.6732632F)),
                            onnx_real(node, "gamma", 1.050701F));
     case SOFTPLUS: return tensor_softplus(x);
     case SOFTSIGN: return tensor_div(x, tensor_with(OP_ADD, tensor_unary(OP_ABS, x), 1));
     case SWISH: return tensor_mul(x, tensor_sigmoid(tensor_with(OP_MUL, x, alpha)));
-    default: return tensor_where(exceeds(x, alpha), x, tensor_number(x, 0));
+    default: return tensor_where(tensor_exceeds(x, alpha), x, tensor_number(x, 0));
     }
 }
 
@@ -214,9 +196,7 @@ static struct tensor *import_activation(struct onnx_node *node) {
 static struct tensor *import_shrink(struct onnx_node *node) {
     enum dtype dtype = node->inputs[0]->dtype;
     struct tensor *x = dtype_is_float(dtype) ? tensor_widen(node->inputs[0]) : tensor_cast(node->inputs[0], DTYPE_F64);
-    double bias = onnx_real(node, "bias", 0), limit = onnx_real(node, "lambd", 0.5);
-    struct tensor *upper = tensor_where(exceeds(x, limit), tensor_with(OP_SUB, x, bias), tensor_number(x, 0));
-    return tensor_cast(tensor_where(tensor_with(OP_LT, x, -limit), tensor_with(OP_ADD, x, bias), upper), dtype);
+    return tensor_cast(tensor_shrink(x, onnx_real(node, "lambd", 0.5), onnx_real(node, "bias", 0)), dtype);
 }
 
 const struct onnx_operator onnx_pointwise_operators[] = {

@@ -1,18 +1,9 @@
 // Matrix products and determinants.
 #include "frontend/onnx/importer.h"
-
-#include <math.h>
+#include "frontend/tensor/layers.h"
 
 static struct tensor *import_matmul(struct onnx_node *node) {
     return tensor_matmul(node->inputs[0], node->inputs[1]);
-}
-
-static struct tensor *scaled(struct tensor *x, double factor) {
-    if (factor == 1)
-        return x;
-    struct tensor *wide =
-        dtype_is_float(x->dtype) || factor == floor(factor) ? tensor_widen(x) : tensor_cast(x, DTYPE_F64);
-    return tensor_cast(tensor_with(OP_MUL, wide, factor), x->dtype);
 }
 
 static struct tensor *import_gemm(struct onnx_node *node) {
@@ -21,9 +12,10 @@ static struct tensor *import_gemm(struct onnx_node *node) {
         tensor_require_rank(node->inputs[i], 2, 2, "each factor");
         factors[i] = tensor_move_axis(node->inputs[i], 0, onnx_integer(node, i ? "transB" : "transA", 0) != 0);
     }
-    struct tensor *product = scaled(tensor_matmul(factors[0], factors[1]), onnx_real(node, "alpha", 1));
+    struct tensor *product = tensor_scaled(tensor_matmul(factors[0], factors[1]), onnx_real(node, "alpha", 1));
     double beta = onnx_real(node, "beta", 1);
-    return bias && beta != 0 ? tensor_add(product, tensor_broadcast(scaled(bias, beta), product->shape)) : product;
+    return bias && beta != 0 ? tensor_add(product, tensor_broadcast(tensor_scaled(bias, beta), product->shape))
+                             : product;
 }
 
 static struct tensor *import_einsum(struct onnx_node *node) {

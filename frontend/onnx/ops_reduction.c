@@ -1,5 +1,6 @@
 // Reductions, softmax and normalisations.
 #include "frontend/onnx/importer.h"
+#include "frontend/tensor/layers.h"
 
 enum reduction { L1, L2, LOG_SUM, LOG_SUM_EXP, LARGEST, MEAN, SMALLEST, PRODUCT, SUM, SUM_SQUARE };
 
@@ -112,16 +113,9 @@ static struct tensor *import_instance_norm(struct onnx_node *node) {
 }
 
 static struct tensor *import_group_norm(struct onnx_node *node) {
-    struct tensor *x = node->inputs[0], *scale = node->inputs[1], *shift = node->inputs[2];
-    tensor_require_rank(x, 2, INDEX_MAX_RANK, "its input");
-    tensor_require_rank(scale, 1, 1, "its scale");
-    tensor_require_rank(shift, 1, 1, "its bias");
-    const struct index *count = index_constant(node->builder->pool, onnx_required_integer(node, "num_groups"));
-    struct tensor *groups = tensor_split_axis(x, 1, count);
-    struct normalized norm = tensor_normalize(groups, tensor_axes_from(groups, 2), epsilon_of(node), true);
-    // Opset 18 scales each group, and opset 21 each channel; this split suits both.
-    groups = tensor_affine(norm.value, tensor_split_axis(scale, 0, count), tensor_split_axis(shift, 0, count), 1);
-    return tensor_reshape(tensor_cast(groups, x->dtype), x->shape);
+    // Opset 18 scales each group, and opset 21 each channel.
+    return tensor_group_norm(node->inputs[0], onnx_required_integer(node, "num_groups"), node->inputs[1],
+                             node->inputs[2], epsilon_of(node), NULL);
 }
 
 // Training mode: uses the batch's own mean and variance, and moves the running ones towards them.
@@ -151,10 +145,7 @@ static struct tensor *import_batch_norm(struct onnx_node *node) {
     if (onnx_wants_output(node, 1))
         tensor_fail(node->builder,
                     "training mode is not supported before opset 14; export the model in evaluation mode");
-    struct tensor *scale =
-        tensor_div(parameters[0], tensor_unary(OP_SQRT, tensor_with(OP_ADD, parameters[3], epsilon_of(node))));
-    struct tensor *shift = tensor_sub(parameters[1], tensor_mul(parameters[2], scale));
-    return tensor_cast(tensor_affine(wide, scale, shift, x->rank > 1), x->dtype);
+    return tensor_batch_norm(x, parameters[0], parameters[1], parameters[2], parameters[3], epsilon_of(node));
 }
 
 static struct tensor *import_lp_norm(struct onnx_node *node) {

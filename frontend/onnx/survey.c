@@ -1,12 +1,13 @@
 // Looks over a whole model before any of it is imported, so that one message can list everything that is unsupported.
 #include "frontend/onnx/importer.h"
+#include "frontend/unsupported.h"
 #include "support/text.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 // The weight of a graph is its nodes, their inputs and outputs, and their attributes, once functions are inlined.
-enum { DEEPEST_NESTING = 64, HEAVIEST_GRAPH = 1 << 23, NAMES_LISTED = 5, NAME_BUDGET = ERROR_MESSAGE_BYTES / 2 };
+enum { DEEPEST_NESTING = 64, HEAVIEST_GRAPH = 1 << 23 };
 
 struct extent {
     int64_t weight;
@@ -19,16 +20,10 @@ struct function {
     struct extent extent;
 };
 
-struct unsupported {
-    const char *name;
-    VECTOR(const Onnx__NodeProto *) nodes;
-};
-
 struct survey {
     struct onnx_importer *importer;
     struct tensor_builder *builder;
-    struct map by_name;
-    VECTOR(struct unsupported *) unsupported;
+    struct unsupported_list unsupported;
     bool needs_known_opset;
 };
 
@@ -77,14 +72,7 @@ static void check_opset(struct tensor_builder *builder, int64_t opset) {
 static void note_unsupported(struct survey *survey, const Onnx__NodeProto *node) {
     struct arena *arena = survey->builder->arena;
     const char *name = onnx_operator_name(arena, node);
-    struct unsupported *entry = map_get_string(&survey->by_name, name);
-    if (!entry) {
-        entry = ARENA_NEW(arena, struct unsupported);
-        entry->name = name;
-        map_put_string(&survey->by_name, name, entry);
-        VECTOR_PUSH(arena, &survey->unsupported, entry);
-    }
-    VECTOR_PUSH(arena, &entry->nodes, node);
+    unsupported_note(&survey->unsupported, name, onnx_node_label(arena, node), onnx_refusal_reason(name));
 }
 
 static struct extent survey_nodes(struct survey *survey, size_t count, Onnx__NodeProto *const *nodes, int depth);
@@ -143,29 +131,6 @@ static struct extent survey_nodes(struct survey *survey, size_t count, Onnx__Nod
     return extent;
 }
 
-static void refuse_unsupported(struct survey *survey) {
-    struct tensor_builder *builder = survey->builder;
-    struct text text = {builder->arena};
-    for (int i = 0; i < survey->unsupported.count; i++) {
-        const struct unsupported *entry = survey->unsupported.items[i];
-        const char *quoted = tensor_quote(builder, entry->name);
-        text_format(&text, "\n  %.*s: ", (int)strlen(quoted) - 2, quoted + 1);
-        // Node names give way before any operator would be cut from the message.
-        int listed = 0;
-        for (; listed < entry->nodes.count && listed < NAMES_LISTED && text.length < NAME_BUDGET; listed++)
-            text_format(&text, "%s%s", listed ? ", " : "",
-                        tensor_quote(builder, onnx_node_label(builder->arena, entry->nodes.items[listed])));
-        if (listed < entry->nodes.count)
-            text_format(&text, listed ? " and %d more" : "%d nodes", entry->nodes.count - listed);
-        if (onnx_refusal_reason(entry->name) && text.length < NAME_BUDGET)
-            text_format(&text, " (it %s)", onnx_refusal_reason(entry->name));
-    }
-    tensor_fail(builder,
-                "it uses %d unsupported operator%s, in these nodes:%s\ndocs/operators.md lists the supported ones, and "
-                "--op NAME=FILE adds your own.",
-                survey->unsupported.count, survey->unsupported.count > 1 ? "s" : "", text_string(&text));
-}
-
 void onnx_survey(struct onnx_importer *importer) {
     struct tensor_builder *builder = importer->builder;
     const Onnx__ModelProto *model = importer->model;
@@ -185,10 +150,9 @@ void onnx_survey(struct onnx_importer *importer) {
     if (model->ir_version > ONNX_NEWEST_IR_VERSION)
         tensor_fail(builder, "it has ONNX IR version %" PRId64 ", and this Stair reads up to %d", model->ir_version,
                     ONNX_NEWEST_IR_VERSION);
-    struct survey survey = {importer, builder, {builder->arena}};
+    struct survey survey = {importer, builder, {builder, {builder->arena}}};
     survey_nodes(&survey, model->graph->n_node, model->graph->node, 0);
-    if (survey.unsupported.count)
-        refuse_unsupported(&survey);
+    unsupported_refuse(&survey.unsupported);
     if (survey.needs_known_opset || opset < 1)
         check_opset(builder, opset);
 }

@@ -88,6 +88,9 @@ void torch_index_operators(struct torch_importer *importer);
 const struct torch_operator *torch_find_operator(const struct torch_importer *importer, const char *target,
                                                  enum torch_form *form);
 
+// Why an operator can never be supported, to follow "it"; or NULL.
+const char *torch_refusal_reason(const char *target);
+
 // graph.c
 
 // Returns a value for each of the graph's outputs.

@@ -20,7 +20,7 @@ static void survey(const struct torch_importer *importer, const struct torch_gra
     for (const struct torch_call *call = graph->calls; call < graph->calls + graph->call_count; call++) {
         enum torch_form form = FORM_PLAIN;
         if (!torch_find_operator(importer, call->target, &form))
-            unsupported_note(list, call->target, call->label);
+            unsupported_note(list, call->target, call->label, torch_refusal_reason(call->target));
         for (int i = 0; i < call->arguments.count; i++)
             if (call->arguments.items[i].graph)
                 survey(importer, call->arguments.items[i].graph, list);

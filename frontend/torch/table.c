@@ -70,6 +70,28 @@ const struct torch_operator *torch_find_operator(const struct torch_importer *im
     return row && (*form == FORM_IN_PLACE || row->flags & TORCH_ALIASES) ? row : NULL;
 }
 
+const char *torch_refusal_reason(const char *target) {
+    static const char random[] = "draws random numbers, and a compiled model is deterministic";
+    static const char complex[] = "needs complex numbers";
+    static const struct {
+        const char *part, *reason;
+    } reasons[] = {
+        {"_backward.", "computes a gradient"},
+        {"aten.bernoulli", random},
+        {"aten.multinomial", random},
+        {"aten.normal", random},
+        {"aten.rand", random},
+        {"aten.uniform", random},
+        {"fft_", complex},
+        {"complex", complex},
+        {"aten.polar.", complex},
+    };
+    for (size_t i = 0; i < COUNT_OF(reasons); i++)
+        if (strstr(target, reasons[i].part))
+            return reasons[i].reason;
+    return NULL;
+}
+
 // Appends a row's names to a list that started at `start`, wrapping its lines if `line` is not NULL.
 static void put_names(struct text *text, const struct torch_operator *row, size_t start, size_t *line) {
     size_t length = 0;
