@@ -95,6 +95,13 @@ static stair_status make_inputs(struct trial_rig *rig) {
     return STAIR_OK;
 }
 
+static size_t count_of(const stair_tensor_info *info, const int64_t *shape) {
+    size_t count = 1;
+    for (int axis = 0; axis < stair_tensor_rank(info); axis++)
+        count *= (size_t)shape[axis];
+    return count;
+}
+
 static stair_status connect_tensors(struct trial_rig *rig, struct trial *trial) {
     if (!rig->inputs)
         TRY(make_inputs(rig));
@@ -108,15 +115,12 @@ static stair_status connect_tensors(struct trial_rig *rig, struct trial *trial) 
         const stair_tensor_info *info = stair_model_output(rig->model, i);
         struct trial_output output = {arena_string(rig->arena, stair_tensor_name(info)),
                                       (enum dtype)stair_tensor_dtype(info)};
-        size_t bytes = 0;
         const int64_t *shape = NULL;
-        TRY(stair_executor_output_shape(rig->executor, i, &shape, &bytes));
-        output.count = 1;
-        for (int axis = 0; axis < stair_tensor_rank(info); axis++)
-            output.count *= (size_t)shape[axis];
-        output.data = arena_allocate(rig->arena, bytes, 1);
+        TRY(stair_executor_output_shape(rig->executor, i, &shape, &output.bytes));
+        output.count = count_of(info, shape);
+        output.data = arena_allocate(rig->arena, output.bytes, 1);
         VECTOR_PUSH(rig->arena, &trial->outputs, output);
-        TRY(stair_executor_set_output(rig->executor, i, output.data, bytes, STAIR_HOST));
+        TRY(stair_executor_set_output(rig->executor, i, output.data, output.bytes, STAIR_HOST));
     }
     return STAIR_OK;
 }
@@ -189,7 +193,14 @@ stair_status trial_run_examples(struct trial_rig *rig, struct trial *trial) {
     }
     TRY(check_runtime(rig, connect_tensors(rig, trial)));
     trial->tolerance = find_tolerance(rig, trial);
-    return check_runtime(rig, stair_executor_run(rig->executor));
+    TRY(check_runtime(rig, stair_executor_run(rig->executor)));
+    for (int i = 0; i < trial->outputs.count; i++) {
+        struct trial_output *output = &trial->outputs.items[i];
+        const int64_t *shape = NULL;
+        TRY(check_runtime(rig, stair_executor_result_shape(rig->executor, i, &shape, &output->bytes)));
+        output->count = count_of(stair_model_output(rig->model, i), shape);
+    }
+    return STAIR_OK;
 }
 
 static union scalar element_of(const struct trial_output *output, size_t index) {

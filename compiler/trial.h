@@ -15,7 +15,7 @@ struct trial_kernel {
 struct trial_output {
     const char *name;
     enum dtype dtype;
-    size_t count;
+    size_t count, bytes;
     unsigned char *data;
 };
 

@@ -2,6 +2,7 @@
 // the nearest narrow products before that node.
 #include "compiler/compare/advice.h"
 
+#include "ir/control.h"
 #include "ir/origin.h"
 #include "lower/graph/tensors.h"
 
@@ -58,6 +59,16 @@ static bool is_narrow_product(const struct ir_node *node) {
                                 (node->op == OP_CONTRACT ? node->contract.tf32 : node->attention.tf32));
 }
 
+// A loop or a branch is not looked into, so all its products are chosen.
+static bool choose_products_in(struct adviser *adviser, const struct ir_region *body) {
+    bool any = false;
+    ir_for_nodes (node, body) {
+        any |= is_narrow_product(node) && choose(adviser, node);
+        any |= node->body && choose_products_in(adviser, node->body);
+    }
+    return any;
+}
+
 static bool choose_products_before(struct adviser *adviser, const struct ir_node *last) {
     const ir_nodes *nodes = &adviser->graph->main.body->nodes;
     bool *reaches = ARENA_ARRAY(adviser->arena, bool, adviser->graph->node_count), any = false;
@@ -65,6 +76,7 @@ static bool choose_products_before(struct adviser *adviser, const struct ir_node
     for (int i = nodes->count; i-- > 0;) {
         const struct ir_node *node = nodes->items[i];
         bool stops = reaches[node->id] && is_narrow_product(node) && choose(adviser, node);
+        stops |= reaches[node->id] && node->body && choose_products_in(adviser, node->body);
         for (int j = 0; reaches[node->id] && !stops && j < node->operand_count; j++)
             reaches[node->operands[j]->id] = true;
         any |= stops;
@@ -74,22 +86,22 @@ static bool choose_products_before(struct adviser *adviser, const struct ir_node
 
 static void choose_cure(struct adviser *adviser, const struct finding *finding) {
     const struct ir_node *node = finding->node;
-    bool is_narrowed = is_conversion(node) || (finding->is_overflow && node->op == OP_CONCAT);
+    bool is_narrowed = is_conversion(node) || (finding->is_overflow && dtype_is_half(node->type->dtype));
     ir_nodes readers = is_narrowed ? readers_of(adviser->arena, adviser->graph, node) : (ir_nodes){0};
     bool is_cured = false;
     for (int i = 0; i < readers.count; i++)
         is_cured |= choose(adviser, readers.items[i]);
-    if (!is_cured && !is_narrowed && !finding->is_overflow)
+    if (!is_cured && (finding->is_overflow ? twin_is_control_result(node) : !is_narrowed))
         is_cured = choose_products_before(adviser, node);
     if (!is_cured)
         choose(adviser, node);
 }
 
 // A node is named by its module, unless that would take in other modules.
-static const char *name_of(const struct ir_module *graph, const struct ir_node *node) {
+static const char *name_of(const struct ir_module *graph, const struct ir_region *all, const struct ir_node *node) {
     const char *path = ir_origin(graph->context, node->location).path;
     size_t length = path ? strlen(path) : 0;
-    ir_for_nodes (other, graph->main.body) {
+    ir_for_nodes (other, all) {
         const char *inner = path ? ir_origin(graph->context, other->location).path : NULL;
         if (inner && !strncmp(inner, path, length) && inner[length] == '.')
             return node->location;
@@ -126,8 +138,9 @@ bool advice_extend(struct arena *arena, const struct survey *survey, patterns *a
     for (int i = 0; i < survey->findings.count; i++)
         choose_cure(&adviser, &survey->findings.items[i]);
     patterns names = {0}, general = {0};
-    ir_for_nodes (node, survey->graph->main.body)
-        if (adviser.is_chosen[node->id] && add_once(survey->arena, &names, name_of(survey->graph, node)))
+    struct ir_region all = {.nodes = ir_graph_nodes(survey->arena, survey->graph)};
+    ir_for_nodes (node, &all)
+        if (adviser.is_chosen[node->id] && add_once(survey->arena, &names, name_of(survey->graph, &all, node)))
             VECTOR_PUSH(survey->arena, &general, pattern_for(survey->arena, names.items[names.count - 1], true));
     bool is_new = false;
     for (int i = 0; i < names.count; i++) {

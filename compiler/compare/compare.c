@@ -30,7 +30,7 @@ struct comparison {
     double tolerance;
     struct arena arena;
     struct round round;
-    const void **expected; // The outputs.
+    struct ir_data *expected; // The outputs.
     struct text json;
 };
 
@@ -60,7 +60,10 @@ static stair_status run_round(struct comparison *comparison) {
 
 static double output_error(const struct comparison *comparison, int index) {
     const struct trial_output *output = &comparison->round.trial.outputs.items[index];
-    return survey_distance(output->data, output->dtype, comparison->expected[index], (int64_t)output->count).error;
+    struct ir_data expected = comparison->expected[index];
+    if (expected.length != output->bytes * (dtype_is_half(output->dtype) ? 2 : 1))
+        return INFINITY; // The data decided on another size.
+    return survey_distance(output->data, output->dtype, expected.bytes, (int64_t)output->count).error;
 }
 
 static double worst_error(const struct comparison *comparison) {
@@ -72,12 +75,10 @@ static double worst_error(const struct comparison *comparison) {
 
 static void keep_expected(struct comparison *comparison) {
     const struct round *round = &comparison->round;
-    comparison->expected = ARENA_ARRAY(&comparison->arena, const void *, round->trial.outputs.count);
-    for (int i = 0; i < round->trial.outputs.count; i++) {
-        const struct trial_output *output = &round->trial.outputs.items[i];
-        size_t size = (size_t)dtype_size(dtype_is_half(output->dtype) ? DTYPE_F32 : output->dtype);
-        comparison->expected[i] = arena_copy(&comparison->arena, round->survey.expected.items[i], output->count, size);
-    }
+    int count = round->survey.expected.count;
+    comparison->expected = ARENA_COPY(&comparison->arena, struct ir_data, round->survey.expected.items, count);
+    for (struct ir_data *output = comparison->expected; output < comparison->expected + count; output++)
+        output->bytes = arena_copy(&comparison->arena, output->bytes, output->length, 1);
     comparison->tolerance = comparison->tolerance > 0 ? comparison->tolerance : round->trial.tolerance;
 }
 

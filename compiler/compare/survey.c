@@ -5,6 +5,7 @@
 // error at each of them.
 #include "compiler/compare/survey.h"
 
+#include "ir/control.h"
 #include "runtime/executor.h"
 
 #include <float.h>
@@ -33,7 +34,7 @@ static bool is_observed(const struct survey *survey, const struct ir_node *node)
 static double number_at(const void *data, enum dtype dtype, int64_t position) {
     if (dtype == DTYPE_F32)
         return ((const float *)data)[position];
-    return scalar_to_double(scalar_load(dtype, (const char *)data + position * dtype_size(dtype)), dtype);
+    return scalar_to_double(scalar_load_at(dtype, data, (size_t)position), dtype);
 }
 
 struct distance survey_distance(const void *actual, enum dtype dtype, const void *expected, int64_t count) {
@@ -58,9 +59,9 @@ struct distance survey_distance(const void *actual, enum dtype dtype, const void
 // Copies a value to the scratch arena, in the form that a twin holds. NULL strides mean dense.
 static const void *gather(struct survey *survey, const struct ir_node *value, const unsigned char *bytes,
                           enum dtype dtype, const int64_t *strides) {
-    const struct index_list *shape = value->type->shape;
-    enum dtype wide = twin_dtype(value);
-    int64_t count = twin_count(value), point[INDEX_MAX_RANK] = {0}, offset = 0;
+    const struct index_list *shape = twin_type(&survey->reference, value)->shape;
+    enum dtype wide = twin_type(&survey->reference, value)->dtype;
+    int64_t count = twin_count(&survey->reference, value), point[INDEX_MAX_RANK] = {0}, offset = 0;
     int from_size = dtype_size(dtype), to_size = dtype_size(wide);
     unsigned char *dense = arena_allocate(&survey->scratch, (size_t)count, (size_t)to_size);
     for (int64_t i = 0; i < count; i++) {
@@ -88,7 +89,7 @@ static stair_status download(const struct stair_executor *executor, const struct
 static stair_status observe(struct survey *survey, const struct ir_node *value, const void **data) {
     const struct trace *trace = trace_of(survey, value);
     if (!trace->watched) {
-        *data = gather(survey, value, trace->output->data, trace->output->dtype, NULL);
+        *data = gather(survey, value, trace->output->data, value->type->dtype, NULL);
         return STAIR_OK;
     }
     const struct stair_executor *executor = survey->rig->executor;
@@ -105,9 +106,9 @@ static stair_status observe(struct survey *survey, const struct ir_node *value, 
     return STAIR_OK;
 }
 
-static stair_status evaluate(const struct survey *survey, const struct twin *twin, const struct ir_node *value,
-                             struct arena *arena, const void **data) {
-    *data = twin_evaluate(twin, value, arena, &survey->rig->compiler->error);
+static stair_status evaluate(const struct twin *twin, const struct ir_node *value, struct arena *arena,
+                             const void **data) {
+    *data = twin_evaluate(twin, value, arena);
     return *data ? STAIR_OK : STAIR_ERROR_COMPILE;
 }
 
@@ -119,6 +120,9 @@ static double worst_operand(const struct survey *survey, const struct ir_node *n
     double worst = 0;
     for (int i = 0; i < node->operand_count; i++)
         worst = fmax(worst, trace_of(survey, node->operands[i])->error);
+    // A body may read any value before it.
+    for (int i = 0; node->body && ir_is_control(node) && i < survey->measurements.count; i++)
+        worst = fmax(worst, survey->measurements.items[i].distance.error);
     return worst;
 }
 
@@ -153,7 +157,8 @@ static struct lead_up find_lead_up(struct survey *survey, const struct ir_node *
         for (int j = 0; j < lead_up.members.items[i]->operand_count; j++) {
             struct ir_node *operand = lead_up.members.items[i]->operands[j];
             struct trace *trace = trace_of(survey, operand);
-            if (trace->visit == value->id + 1 || !trace->varies || operand->op == OP_INPUT)
+            if (trace->visit == value->id + 1 || !trace->varies || operand->op == OP_INPUT ||
+                operand->type->kind != IR_TENSOR)
                 continue;
             trace->visit = value->id + 1;
             ir_nodes *list = is_observed(survey, operand) ? &lead_up.sources : &lead_up.members;
@@ -167,11 +172,12 @@ static struct lead_up find_lead_up(struct survey *survey, const struct ir_node *
 static stair_status measure_member(struct survey *survey, const struct ir_node *node, struct lead_up *lead_up,
                                    struct distance *distance) {
     const void *expected = NULL, *actual = NULL;
-    TRY(evaluate(survey, &survey->reference, node, &survey->scratch, &expected));
-    TRY(evaluate(survey, &survey->shadow, node, &survey->scratch, &actual));
+    TRY(evaluate(&survey->reference, node, &survey->scratch, &expected));
+    TRY(evaluate(&survey->shadow, node, &survey->scratch, &actual));
     hold_for_now(survey, &survey->reference, &lead_up->in_reference, node, expected);
     hold_for_now(survey, &survey->shadow, &lead_up->in_shadow, node, actual);
-    *distance = survey_distance(actual, twin_dtype(node), expected, twin_count(node));
+    *distance = survey_distance(actual, twin_type(&survey->reference, node)->dtype, expected,
+                                twin_count(&survey->reference, node));
     return STAIR_OK;
 }
 
@@ -190,7 +196,10 @@ static stair_status narrow_down(struct survey *survey, struct finding *finding) 
         const struct ir_node *node = lead_up.members.items[i];
         double before = worst_operand(survey, node);
         struct distance distance = {before};
-        if (node->type->kind == IR_TENSOR && node->op != OP_VIEW)
+        // Nothing inside control flow is seen, so it takes the blame unless a node outside explains the error.
+        if (twin_is_control_result(node) && finding->node == value)
+            finding->node = node;
+        if (!twin_is_control_result(node) && node->op != OP_VIEW)
             TRY(measure_member(survey, node, &lead_up, &distance));
         if (node != value)
             trace_of(survey, node)->error = distance.error;
@@ -224,17 +233,25 @@ static stair_status measure(struct survey *survey, const struct ir_node *value) 
     const void *expected = NULL, *actual = NULL;
     // A stored cast of a recent product takes over the product's twin, which must then outlive its arena.
     for (int i = 0; i < RECENT_PRODUCTS; i++) {
-        if (survey->recent[i] && survey->reference.nodes[survey->recent[i]->id] == survey->reference.nodes[value->id]) {
+        if (survey->recent[i] && twin_shares(&survey->reference, survey->recent[i], value)) {
             twin_hold(&survey->reference, value,
-                      arena_copy(survey->arena, twin_held(&survey->reference, value), (size_t)twin_count(value),
-                                 (size_t)dtype_size(twin_dtype(value))));
+                      arena_copy(survey->arena, twin_held(&survey->reference, value),
+                                 twin_bytes(&survey->reference, value), 1));
             survey->recent[i] = NULL;
         }
     }
-    TRY(evaluate(survey, &survey->reference, value, survey->arena, &expected));
+    TRY(evaluate(&survey->reference, value, survey->arena, &expected));
+    // An output whose size the data decided otherwise cannot be compared element by element.
+    if (!trace->watched &&
+        trace->output->bytes != (size_t)(twin_count(&survey->reference, value) * dtype_size(value->type->dtype))) {
+        twin_hold(&survey->reference, value, expected);
+        trace->output = NULL;
+        return STAIR_OK;
+    }
     TRY(observe(survey, value, &actual));
     struct measurement measurement = {value, stored_type(survey, value),
-                                      survey_distance(actual, twin_dtype(value), expected, twin_count(value))};
+                                      survey_distance(actual, twin_type(&survey->reference, value)->dtype, expected,
+                                                      twin_count(&survey->reference, value))};
     VECTOR_PUSH(survey->arena, &survey->measurements, measurement);
     twin_hold(&survey->reference, value, expected);
     trace->error = measurement.distance.error;
@@ -258,17 +275,22 @@ static stair_status remember_product(struct survey *survey, const struct ir_node
         twin_forget(&survey->reference, survey->recent[slot]);
     arena_release(&survey->recent_arenas[slot]);
     survey->recent[slot] = twin_held(&survey->reference, product) ? NULL : product;
-    TRY(evaluate(survey, &survey->reference, product, &survey->recent_arenas[slot], &data));
+    TRY(evaluate(&survey->reference, product, &survey->recent_arenas[slot], &data));
     twin_hold(&survey->reference, product, data);
     return STAIR_OK;
 }
 
-static void hold_input(struct survey *survey, const struct ir_node *node, const struct import_input *input) {
-    const void *data = arena_copy(survey->arena, gather(survey, node, input->data, input->dtype, NULL),
-                                  (size_t)twin_count(node), (size_t)dtype_size(twin_dtype(node)));
+static void hold_for_good(struct survey *survey, const struct ir_node *node, const void *data) {
+    data = arena_copy(survey->arena, data, twin_bytes(&survey->reference, node), 1);
     twin_hold(&survey->reference, node, data);
     twin_hold(&survey->shadow, node, data);
-    arena_release(&survey->scratch);
+}
+
+static stair_status hold_control_result(struct survey *survey, const struct ir_node *node) {
+    const void *data = NULL;
+    TRY(evaluate(&survey->reference, node, &survey->scratch, &data));
+    hold_for_good(survey, node, data);
+    return STAIR_OK;
 }
 
 static void note_rounding(struct ir_node *node, void *state) {
@@ -284,19 +306,17 @@ static void prepare(struct survey *survey) {
     survey->scratch.on_exhaustion = survey->arena->on_exhaustion;
     for (int i = 0; i < RECENT_PRODUCTS; i++)
         survey->recent_arenas[i].on_exhaustion = survey->arena->on_exhaustion;
-    survey->reference = twin_create(survey->graph, false);
-    survey->shadow = twin_create(survey->graph, true);
+    twin_start(&survey->reference, survey->graph, NULL, &survey->rig->compiler->error);
+    twin_start(&survey->shadow, survey->graph, &survey->reference, &survey->rig->compiler->error);
     survey->traces = ARENA_ARRAY(survey->arena, struct trace, survey->graph->node_count);
     ir_walk(survey->graph->main.body, note_rounding, survey);
-    for (int i = 0, inputs = 0, outputs = 0; i < nodes->count; i++) {
+    for (int i = 0, outputs = 0; i < nodes->count; i++) {
         const struct ir_node *node = nodes->items[i];
         struct trace *trace = trace_of(survey, node);
         trace->varies = node->op == OP_INPUT || node->body;
         for (int j = 0; j < node->operand_count; j++)
             trace->varies |= trace_of(survey, node->operands[j])->varies;
         trace->watched = survey->watch->values[i].dtype ? &survey->watch->values[i] : NULL;
-        if (node->op == OP_INPUT)
-            hold_input(survey, node, &survey->rig->inputs[inputs++]);
         if (node->op == OP_OUTPUT)
             trace_of(survey, node->operands[0])->output = &survey->trial->outputs.items[outputs++];
     }
@@ -305,17 +325,26 @@ static void prepare(struct survey *survey) {
 stair_status survey_run(struct survey *survey) {
     const ir_nodes *nodes = &survey->graph->main.body->nodes;
     prepare(survey);
-    for (int i = 0; i < nodes->count; i++) {
+    for (int i = 0, inputs = 0; i < nodes->count; i++) {
         const struct ir_node *node = nodes->items[i];
         struct trace *trace = trace_of(survey, node);
         compiler_progress(survey->rig->compiler, "evaluating the reference", i, nodes->count);
         trace->error = trace->error_before = worst_operand(survey, node);
+        if (!twin_add(&survey->reference, node) || !twin_add(&survey->shadow, node))
+            return STAIR_ERROR_COMPILE;
+        if (node->op == OP_INPUT)
+            hold_for_good(survey, node,
+                          gather(survey, node, survey->rig->inputs[inputs++].data, node->type->dtype, NULL));
+        if (twin_is_control_result(node))
+            TRY(hold_control_result(survey, node));
         if (is_observed(survey, node))
             TRY(measure(survey, node));
         else if (trace->varies && (node->op == OP_CONTRACT || node->op == OP_ATTENTION))
             TRY(remember_product(survey, node));
         if (node->op == OP_OUTPUT)
-            VECTOR_PUSH(survey->arena, &survey->expected, twin_held(&survey->reference, node->operands[0]));
+            VECTOR_PUSH(survey->arena, &survey->expected,
+                        (struct ir_data){twin_held(&survey->reference, node->operands[0]),
+                                         twin_bytes(&survey->reference, node->operands[0])});
         arena_release(&survey->scratch);
     }
     return STAIR_OK;

@@ -40,7 +40,7 @@ struct survey {
     double rounding; // The relative error of the graph's coarsest type.
     VECTOR(struct measurement) measurements;
     VECTOR(struct finding) findings; // In the order of the graph.
-    VECTOR(const void *) expected;   // The reference's outputs.
+    VECTOR(struct ir_data) expected; // The reference's outputs.
 
     struct twin reference, shadow;
     struct trace *traces;

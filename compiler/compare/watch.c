@@ -63,6 +63,13 @@ struct ir_module *watch_lower(void *state, struct ir_module *model, const struct
                   ir_level_name(model->level));
         return NULL;
     }
+    ir_for_nodes (node, model->main.body) {
+        bool is_ranged = node->op == OP_INPUT && !index_is_constant(index_list_product(node->type->shape));
+        if (is_ranged || node->op == OP_STATE) {
+            error_set(error, "graph text with ranges or state cannot be compared; give the model that it came from");
+            return NULL;
+        }
+    }
     struct ir_pipeline rewrites = *pipeline, rest = *pipeline;
     for (rewrites.count = 0; rest.passes[0]->writes == IR_GRAPH; rewrites.count++) {
         rest.passes++;

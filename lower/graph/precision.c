@@ -1,5 +1,6 @@
 // The precision pass: opts the contractions of an f32 model into tensor cores. Everything else is still computed in
 // f32; fusion decides which of those values are stored narrow.
+#include "ir/control.h"
 #include "ir/origin.h"
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
@@ -8,6 +9,7 @@ struct narrowing {
     enum dtype dtype; // f32 means tf32.
     const unsigned char *flags;
     const int *users;
+    bool *is_factor; // A product that narrows reads it, perhaps through a view.
 };
 
 // A conversion goes under a view, so that a window or a broadcast is never written out, and into the parts of a concat
@@ -40,11 +42,39 @@ static struct ir_node *narrow_product(struct ir_copier *copier, const struct ir_
     return ir_emit(copier->builder, node);
 }
 
-static struct ir_node *narrow(struct ir_copier *copier, const struct ir_node *old) {
+static bool narrows(const struct narrowing *narrowing, const struct ir_context *context, const struct ir_node *node) {
+    return is_product(node) && (narrowing->flags[node->id] & TENSOR_ACTIVATION) &&
+           node->operands[0]->type->dtype == DTYPE_F32 && !ir_keeps_f32(context, node);
+}
+
+// A concat that could be stored narrow anyway is narrowed for all its users, or a product would need its own copy.
+static struct ir_node *narrow_concat(struct ir_copier *copier, const struct ir_node *old) {
     const struct narrowing *narrowing = copier->state;
-    bool narrows = is_product(old) && (narrowing->flags[old->id] & TENSOR_ACTIVATION) &&
-                   old->operands[0]->type->dtype == DTYPE_F32 && !ir_keeps_f32(copier->builder->context, old);
-    return narrows ? narrow_product(copier, old) : NULL;
+    bool can = narrowing->dtype != DTYPE_F32 && narrowing->is_factor[old->id] && narrowing->users[old->id] > 1 &&
+               !(narrowing->flags[old->id] & TENSOR_STAYS_WIDE);
+    for (int i = 0; i < old->operand_count; i++)
+        can &= (narrowing->flags[old->operands[i]->id] & TENSOR_ACTIVATION) != 0;
+    if (!can)
+        return NULL;
+    struct ir_node node = ir_mapped(copier, old);
+    for (int i = 0; i < old->operand_count; i++)
+        node.operands[i] = ir_cast(copier->builder, node.operands[i], narrowing->dtype);
+    node.type = ir_with_dtype(copier->builder->context, old->type, narrowing->dtype);
+    return ir_cast(copier->builder, ir_emit(copier->builder, node), DTYPE_F32);
+}
+
+static struct ir_node *narrow(struct ir_copier *copier, const struct ir_node *old) {
+    if (old->op == OP_CONCAT)
+        return narrow_concat(copier, old);
+    return narrows(copier->state, copier->builder->context, old) ? narrow_product(copier, old) : NULL;
+}
+
+static void find_factors(struct narrowing *narrowing, struct arena *arena, const struct ir_module *module) {
+    struct ir_region all = {.nodes = ir_graph_nodes(arena, module)};
+    narrowing->is_factor = ARENA_ARRAY(arena, bool, module->node_count);
+    ir_for_nodes (node, &all)
+        for (int i = 0; i < 2 && narrows(narrowing, module->context, node); i++)
+            narrowing->is_factor[tensor_under_view(node->operands[i])->id] = true;
 }
 
 static bool set_precision(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
@@ -58,6 +88,7 @@ static bool set_precision(const struct ir_module *in, struct ir_module *out, con
     if (narrowing.dtype != DTYPE_NONE) {
         narrowing.flags = tensor_flags(&out->arena, in);
         narrowing.users = tensor_users(&out->arena, in);
+        find_factors(&narrowing, &out->arena, in);
         copier.replace = narrow;
         copier.state = &narrowing;
         out->storage = dtype_is_half(narrowing.dtype) ? narrowing.dtype : DTYPE_NONE;

@@ -127,13 +127,37 @@ static const struct {
     {OP_CONTRACT, IF_OPTIMISING, scale_after_contraction},
 };
 
+struct simplifier {
+    const struct lower_options *options;
+    const int *users;
+};
+
+// Only the operands of the outermost concat can be written in place, so it takes those of an inner one that has no
+// other use.
+static struct ir_node flat_concat(struct ir_copier *copier, const struct ir_node *old) {
+    const struct simplifier *simplifier = copier->state;
+    struct ir_node node = ir_mapped(copier, old);
+    ir_nodes parts = {0};
+    for (int i = 0; i < node.operand_count; i++) {
+        const struct ir_node *part = node.operands[i];
+        bool opens = old->operands[i]->op == OP_CONCAT && simplifier->users[old->operands[i]->id] == 1 &&
+                     part->op == OP_CONCAT && part->integer == node.integer &&
+                     parts.count + part->operand_count + node.operand_count - i - 1 <= WIDEST_CONCAT;
+        for (int j = 0; j < (opens ? part->operand_count : 1); j++)
+            VECTOR_PUSH(copier->builder->arena, &parts, opens ? part->operands[j] : node.operands[i]);
+    }
+    node.operands = parts.items;
+    node.operand_count = parts.count;
+    return node;
+}
+
 static struct ir_node *apply_rules(struct ir_copier *copier, const struct ir_node *old) {
-    const struct lower_options *options = copier->state;
+    const struct lower_options *options = ((const struct simplifier *)copier->state)->options;
     bool enabled[] = {true, !options->naive, options->contract.loop == MAIN_LOOP_ANY};
     struct ir_node *result = NULL;
     for (size_t i = 0; !result && i < COUNT_OF(rules); i++) {
         if (rules[i].op == old->op && enabled[rules[i].when]) {
-            struct ir_node node = ir_mapped(copier, old);
+            struct ir_node node = old->op == OP_CONCAT ? flat_concat(copier, old) : ir_mapped(copier, old);
             result = rules[i].apply(copier->builder, &node);
         }
     }
@@ -146,7 +170,8 @@ static bool simplify(const struct ir_module *in, struct ir_module *out, const st
     struct ir_builder builder = ir_build_main(out);
     struct ir_copier copier = ir_copier(&builder, in);
     copier.replace = apply_rules;
-    copier.state = (void *)options;
+    struct simplifier simplifier = {options, tensor_users(&out->arena, in)};
+    copier.state = &simplifier;
     ir_copy_contents(&copier, in->main.body);
     return true;
 }

@@ -142,6 +142,8 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
             if (wide || (flags[node->id] & TENSOR_STAYS_WIDE))
                 flags[operand->id] |= TENSOR_STAYS_WIDE;
             int64_t reach = node->op == OP_REDUCE || spread[node->id] < count ? count : spread[node->id];
+            // The windows of a pool after a pool do not make the first a norm.
+            reach = node->op == OP_REDUCE && operand->op == OP_VIEW ? 0 : reach;
             spread[operand->id] = reach > spread[operand->id] ? reach : spread[operand->id];
         }
     }
@@ -151,7 +153,9 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
             is_huge(node) || ((flags[node->id] & TENSOR_ACTIVATION) && ir_keeps_f32(module->context, node));
         for (int j = 0; !is_product(node) && j < node->operand_count; j++)
             huge[node->id] |= huge[node->operands[j]->id];
-        flags[node->id] |= huge[node->id] ? TENSOR_STAYS_WIDE : 0;
+        // A sum is seldom stored before it is scaled, but the pieces of a split one are, and may be far above the mean.
+        bool is_sum = node->op == OP_REDUCE && node->reduce.combine != OP_MAX && node->reduce.combine != OP_MIN;
+        flags[node->id] |= huge[node->id] || is_sum ? TENSOR_STAYS_WIDE : 0;
     }
 }
 

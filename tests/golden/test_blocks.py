@@ -1,0 +1,85 @@
+"""Blocks of well-known image classifiers, shrunk, stay on the fast path."""
+
+import numpy as np
+import pytest
+
+from tests.cases.arrays import f32, i64
+from tests.cases.model import ask_oracle, op
+from tests.golden.attention import NO_CUBIN
+from tests.harness.golden import MAX_ERROR
+from tests.harness.tensors import assert_near
+
+
+class Blocks:
+    """A network of 16-channel convolutions. Each method adds a node or two, and returns the result's name."""
+
+    def __init__(self):
+        self.nodes, self.constants, self.rng = [], {}, np.random.default_rng(0)
+
+    def add(self, kind, *inputs, **attributes):
+        self.nodes.append(op(kind, inputs, f"v{len(self.nodes)}", **attributes))
+        return self.nodes[-1].output[0]
+
+    def constant(self, value):
+        self.constants[f"c{len(self.constants)}"] = value
+        return f"c{len(self.constants) - 1}"
+
+    def convolve(self, x, channels=16, stride=1):
+        weights = self.constant(f32(self.rng.standard_normal((16, channels, 3, 3)) / (3 * channels**0.5)))
+        return self.add("Relu", self.add("Conv", x, weights, pads=[1] * 4, strides=[stride] * 2))
+
+    def pool(self, kind, x, stride=1):
+        return self.add(kind, x, kernel_shape=[3, 3], pads=[1] * 4, strides=[stride] * 2)
+
+    def case(self, y, side=12, scale=1):
+        image = f32(scale * self.rng.standard_normal((1, 16, side, side)))
+        return ask_oracle(self.nodes, {"x": image}, self.constants, [y])
+
+
+@pytest.fixture
+def schedules(check_case):
+    """schedules(case) checks the answer in f16, and returns the schedule of each launch."""
+
+    def call(case):
+        def compare(actual, expected):
+            assert_near(actual, expected, MAX_ERROR["f16"])
+
+        kernels = check_case(case, "sm_90", "--precision", "f16", *NO_CUBIN, compare=compare)["kernels"]
+        return [kernel["schedule"] for kernel in kernels for _ in range(kernel["launches"])]
+
+    return call
+
+
+def copies(schedules):
+    """One launch brings the model's input into the type and order that convolutions read."""
+    return sum(schedule.startswith("map") for schedule in schedules) - 1
+
+
+def test_a_concat_that_is_both_convolved_and_pooled_is_not_copied(schedules):
+    net = Blocks()
+    joined = net.add("Concat", net.convolve("x"), net.convolve("x"), axis=1)
+    y = net.add("Add", net.convolve(joined, 32), net.convolve(net.pool("MaxPool", joined), 32))
+    assert copies(schedules(net.case(y))) == 0
+
+
+def test_a_concat_of_concats_is_not_copied(schedules):
+    net = Blocks()
+    pairs = [net.add("Concat", net.convolve("x"), net.convolve("x"), axis=1) for _ in range(2)]
+    assert copies(schedules(net.case(net.convolve(net.add("Concat", *pairs, axis=1), 64)))) == 0
+
+
+def test_a_pool_that_is_pooled_again_is_not_taken_for_a_norm(schedules):
+    net = Blocks()
+    joined = net.add("Concat", net.convolve("x"), net.convolve("x"), axis=1)
+    halved = net.add("Concat", net.convolve(joined, 32, stride=2), net.pool("MaxPool", joined, stride=2), axis=1)
+    y = net.add("Add", net.convolve(halved, 48), net.convolve(net.pool("AveragePool", halved), 48))
+    assert copies(schedules(net.case(y))) == 0
+
+
+@pytest.mark.parametrize(("side", "stages"), [(14, 1), (48, 2)])
+def test_a_large_global_pool_takes_two_stages_whose_sums_may_pass_the_range_of_f16(schedules, side, stages):
+    net = Blocks()
+    mean = net.add("ReduceMean", net.convolve("x"), net.constant(i64([2, 3])), keepdims=0)
+    y = net.add("MatMul", mean, net.constant(f32(net.rng.standard_normal((16, 8)))))
+    reductions = [name for name in schedules(net.case(y, side, scale=5000)) if name.startswith("reduce")]
+    assert len(reductions) == stages + 1  # the matrix-vector product is one
