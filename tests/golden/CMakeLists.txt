@@ -8,6 +8,8 @@ stair_pytest(golden_control FILES test_control.py test_recurrent.py COMMAND_ONLY
 foreach(part attention candidates whole_graph)
   stair_pytest(golden_${part} FILES test_${part}.py COMMAND_ONLY PARALLEL SAMPLE 16 FULL)
 endforeach()
+stair_pytest(golden_classifiers FILES test_blocks.py test_families.py COMMAND_ONLY SLOW FULL)
+stair_pytest(golden_accuracy FILES test_keep_f32.py test_pretrained.py COMMAND_ONLY FULL)
 stair_pytest(golden_ranges FILES test_ranges.py COMMAND_ONLY PARALLEL)
 stair_pytest(golden_scale FILES test_scale.py COMMAND_ONLY SLOW FULL)
 stair_pytest(golden_zoo FILES test_zoo.py COMMAND_ONLY PARALLEL SLOW FULL)
