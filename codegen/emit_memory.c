@@ -84,6 +84,17 @@ static struct parts store_global(struct emitter *emitter, const struct ir_node *
     return store(emitter, node, "global", global_address(emitter, node, 1, node->integer));
 }
 
+// A sum wraps alike for either sign, and PTX has no signed one of 64 bits.
+static struct parts atomic_global(struct emitter *emitter, const struct ir_node *node) {
+    struct address address = global_address(emitter, node, 1, node->atomic.offset);
+    enum dtype dtype = node->operands[3]->type->dtype;
+    bool is_signed = dtype_is_signed_integer(dtype) && node->atomic.combine != OP_ADD;
+    const char *text = arena_format(emitter->arena, "red.global.%s.%c%d %s, ?;", ir_ops[node->atomic.combine].name,
+                                    is_signed ? 's' : 'u', 8 * dtype_size(dtype), address.text);
+    return emit_assembly(emitter, (struct assembly){text, EMIT_INPUTS(address.base, emit_operand(emitter, node, 3)),
+                                                    .predicate = emit_operand(emitter, node, 0)});
+}
+
 static struct parts load_shared(struct emitter *emitter, const struct ir_node *node) {
     return load(emitter, node, "shared", shared_address(emitter, node, 0, node->integer), NULL);
 }
@@ -170,5 +181,5 @@ emit_function *const emit_memory_ops[OP_COUNT] = {
     [OP_LOAD_SHARED] = load_shared,     [OP_STORE_SHARED] = store_shared, [OP_INCREMENT] = increment,
     [OP_CP_ASYNC] = cp_async,           [OP_LDMATRIX] = ldmatrix,         [OP_STMATRIX] = stmatrix,
     [OP_MBARRIER_INIT] = mbarrier,      [OP_MBARRIER_EXPECT] = mbarrier,  [OP_MBARRIER_ARRIVE] = mbarrier,
-    [OP_MBARRIER_WAIT] = mbarrier_wait, [OP_TMA_LOAD] = tma_load,
+    [OP_MBARRIER_WAIT] = mbarrier_wait, [OP_TMA_LOAD] = tma_load,         [OP_ATOMIC_GLOBAL] = atomic_global,
 };

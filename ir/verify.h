@@ -5,6 +5,9 @@
 #include "ir/ir.h"
 #include "support/error.h"
 
+// The most scans and orders that one body of a loop kernel may hold.
+enum { IR_MOST_ORDERED = 3 };
+
 // Checks a module against the rules of its level. The message shows the offending node.
 bool ir_verify(const struct ir_module *module, struct error *error);
 

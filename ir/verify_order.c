@@ -30,6 +30,10 @@ static bool expect_in_sweep(struct verifier *verifier, const struct ir_node *nod
     VERIFY(sweep && sweep->outer && !sweep->outer->outer &&
                (sweep->node->op == OP_PARALLEL || sweep->node->op == OP_FOLD),
            "'%s' must stand directly in an inner parallel or a fold", ir_ops[node->op].name);
+    int count = 0;
+    ir_for_nodes (other, sweep->node->body)
+        count += other->op == OP_SCAN || other->op == OP_ORDER;
+    VERIFY(count <= IR_MOST_ORDERED, "a body holds at most %d scans and orders", IR_MOST_ORDERED);
     return true;
 }
 

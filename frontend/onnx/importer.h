@@ -57,7 +57,7 @@ extern const struct onnx_operator onnx_pointwise_operators[], onnx_shape_operato
     onnx_reduction_operators[], onnx_window_operators[], onnx_product_operators[], onnx_control_operators[];
 extern const struct onnx_operator onnx_recurrent_operators[], onnx_selection_operators[];
 extern const struct onnx_operator onnx_attention_operators[], onnx_sampling_operators[], onnx_signal_operators[],
-    onnx_loss_operators[], onnx_feature_operators[], onnx_quantized_operators[];
+    onnx_loss_operators[], onnx_order_operators[], onnx_feature_operators[], onnx_quantized_operators[];
 
 // table.c
 

@@ -12,6 +12,7 @@ static const struct {
     {"Pointwise", onnx_pointwise_operators},
     {"Shapes and constants", onnx_shape_operators},
     {"Indexing", onnx_indexing_operators},
+    {"Scans, sorts and scatters", onnx_order_operators},
     {"Reductions and norms", onnx_reduction_operators},
     {"Products", onnx_product_operators},
     {"Attention", onnx_attention_operators},

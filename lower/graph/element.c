@@ -155,8 +155,7 @@ static struct ir_node *read_concat(struct kernel_writer *writer, const struct ir
     return result;
 }
 
-static const struct index *bind_variable(struct kernel_writer *writer, struct ir_node *value,
-                                         const struct index *extent) {
+const struct index *element_bind(struct kernel_writer *writer, struct ir_node *value, const struct index *extent) {
     struct ir_builder *builder = &writer->builder;
     const void *key[] = {value, extent, builder->region};
     const struct index *variable = index_is(extent, 1) ? index_constant(builder->pool, 0)
@@ -170,12 +169,13 @@ static const struct index *bind_variable(struct kernel_writer *writer, struct ir
     return variable;
 }
 
-static struct ir_node *read_gather(struct kernel_writer *writer, const struct ir_node *gather, struct place place) {
+struct ir_node *element_gather(struct kernel_writer *writer, const struct ir_node *gather, struct place place,
+                               struct ir_node *const *coordinates) {
     const struct index_list *loaded = index_list_empty(writer->builder.pool), *guards = place.guards;
     for (int i = 1; i < gather->operand_count; i++) {
         const struct index *extent = gather->operands[0]->type->shape->items[i - 1];
-        struct ir_node *value = element_read(writer, gather->operands[i], place);
-        loaded = index_list_append(loaded, bind_variable(writer, value, extent));
+        struct ir_node *value = coordinates ? coordinates[i - 1] : element_read(writer, gather->operands[i], place);
+        loaded = index_list_append(loaded, element_bind(writer, value, extent));
         guards = index_guard(guards, index_add_by(extent, -1));
     }
     const struct index_list *rest = index_list_at(gather->access.coordinates, place.coordinates);
@@ -230,7 +230,7 @@ static struct ir_node *compute(struct kernel_writer *writer, const struct ir_nod
     switch (tensor->op) {
     case OP_VIEW: return read_view(writer, tensor, place);
     case OP_CONCAT: return read_concat(writer, tensor, place);
-    case OP_GATHER: return read_gather(writer, tensor, place);
+    case OP_GATHER: return element_gather(writer, tensor, place, NULL);
     case OP_REDUCE: return read_total(writer, tensor);
     case OP_CONSTANT: return ir_constant(builder, formula.type, tensor->value);
     case OP_INDEX: formula.index = index_at(tensor->index, place.coordinates); return ir_emit(builder, formula);

@@ -46,5 +46,18 @@ struct ir_node *element_read(struct kernel_writer *writer, const struct ir_node 
 struct ir_node *element_apply(struct kernel_writer *writer, const struct ir_node *tensor, struct ir_node **operands);
 // Records that the kernel computes a node, and gives the node's location to what is written next.
 void element_credit(struct kernel_writer *writer, const struct ir_node *tensor);
+// A variable for an integer value, which is clamped to [0, extent).
+const struct index *element_bind(struct kernel_writer *writer, struct ir_node *value, const struct index *extent);
+// An element of a gather. Its loaded `coordinates` are read if they are NULL.
+struct ir_node *element_gather(struct kernel_writer *writer, const struct ir_node *gather, struct place place,
+                               struct ir_node *const *coordinates);
+
+// element_order.c
+
+// The element of a sort in one row, at the place that the innermost loop has reached.
+struct ir_node *element_order(struct kernel_writer *writer, const struct ir_node *sort, const struct index_list *row);
+// Applies the update at these coordinates to a buffer that holds the scatter's data.
+void element_scatter(struct kernel_writer *writer, const struct ir_node *scatter, struct ir_node *buffer,
+                     const struct index_list *update);
 
 #endif

@@ -4,16 +4,20 @@
 // a reduction, or any value that has to be in memory) and grows forwards: a consumer joins if each of its elements
 // lines up with one row, or one row and column. Groups run in the order that they start, and a value may join only the
 // latest group that it reads, so there can be no cycle. A value in no group is computed again wherever it is read.
+//
+// A scan or a sort is a root too, whose columns are its own last axis. A scatter is put together in its buffer: its
+// data is a sink, and a group with no members then applies the updates.
 #ifndef STAIR_LOWER_GRAPH_FUSION_H
 #define STAIR_LOWER_GRAPH_FUSION_H
 
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
 
-// A value that a kernel writes to one of the model's outputs, or to its own slice of a concat.
+// A value that a kernel writes to one of the model's outputs, to its own slice of a concat, or under a scatter's
+// updates.
 struct sink {
     struct ir_node *value;
-    const struct ir_node *destination; // The output or the concat, whose plan holds the buffer.
+    const struct ir_node *destination; // The output, concat or scatter, whose plan holds the buffer.
     const struct index *start;         // Along the concat's axis.
 };
 
@@ -26,6 +30,7 @@ enum reason {
     REASON_TOO_COSTLY,
     REASON_OUTPUT,
     REASON_CONCAT,
+    REASON_SCATTER,
     // Why a value does not join a group.
     REASON_NAIVE,
     REASON_GROUP_FULL,
@@ -38,6 +43,8 @@ enum reason {
     REASON_ACROSS_ROWS,
     REASON_OTHER_COLUMNS,
     REASON_MOVES,
+    REASON_SCANS_ACROSS,
+    REASON_SORTS,
     REASON_PRODUCT,
     REASON_HAS_TWIN,
     REASON_TWIN_DIFFERS,
@@ -58,6 +65,8 @@ struct group {
     int loads;                               // Roughly how many buffers its members read.
     VECTOR(struct sink) sinks;
     VECTOR(struct refusal) refusals;
+    int ordered;   // How many members are scans or sorts.
+    bool scatters; // The rows are the root's updates.
     bool has_twin; // A second contraction of the root's first operand is a member.
 };
 
@@ -83,8 +92,8 @@ struct value_plan {
 
     struct inline_cost cost;
     bool feeds_vectors;           // It is used only, through cheap ops, as the vector of matrix-vector products.
-    bool assembled;               // A concat that its operands' kernels write in place.
-    const struct ir_node *output; // An output that an assembled concat is written to.
+    bool assembled;               // A concat or a scatter, which several kernels write in place.
+    const struct ir_node *output; // An output, or a scatter, in whose buffer it is assembled.
     struct group *first_product;  // The latest group whose root has this for its first operand.
     bool starts;                  // It is computed from what it reads, not from other members.
     bool is_output;
@@ -115,8 +124,13 @@ static inline struct value_plan *plan_of(const struct fusion *fusion, const stru
     return &fusion->plans[node->id];
 }
 
+// Whether an element depends on the whole of its row.
+static inline bool follows_row(const struct ir_node *node) {
+    return node->op == OP_SCAN || node->op == OP_SORT;
+}
+
 static inline bool is_mapped(const struct ir_node *node) {
-    return !is_product(node) && node->op != OP_REDUCE;
+    return !is_product(node) && node->op != OP_REDUCE && !follows_row(node);
 }
 
 // fusion_groups.c

@@ -1,6 +1,7 @@
 // Sorts a graph's values into groups, in one walk. fusion.h has the rules.
 #include "ir/fold.h"
 #include "ir/state.h"
+#include "ir/verify.h"
 #include "lower/graph/fusion.h"
 
 // The first two bound the size of a kernel, and the depth of recursion in writing one.
@@ -98,6 +99,18 @@ static void start_group(struct fusion *fusion, struct ir_node *root) {
     enrol(fusion, root, group, (struct value_plan){MEMBER_BY_ROW, .row = index_flatten(index_identity(shape), shape)});
 }
 
+static void start_ordered_group(struct fusion *fusion, struct ir_node *root) {
+    const struct index_list *shape = root->type->shape, *axes = index_identity(shape);
+    int last = shape->count - 1;
+    struct group *group = new_group(fusion, root, index_list_slice(shape, last, 1));
+    group->rows = index_list_slice(shape, 0, last);
+    group->ordered = 1;
+    plan_of(fusion, root)->starts = true;
+    enrol(fusion, root, group,
+          (struct value_plan){MEMBER_BY_ELEMENT, .row = index_flatten(index_list_slice(axes, 0, last), group->rows),
+                              .column = axes->items[last]});
+}
+
 static bool is_given(const struct fusion *fusion, const struct ir_node *node) {
     return node->op == OP_INPUT || fusion_is_weight(fusion, node);
 }
@@ -148,6 +161,23 @@ static void grow_in_place(struct fusion *fusion, const struct ir_node *concat) {
             start_group(fusion, concat->operands[i]);
     }
     write_parts(fusion, concat, 1);
+}
+
+// Data that is itself assembled, and has no other use, is assembled in the scatter's buffer.
+static void plan_scatter(struct fusion *fusion, struct ir_node *scatter) {
+    struct ir_node *data = scatter->operands[0];
+    struct value_plan *plan = plan_of(fusion, scatter);
+    if (fusion->users[data->id] == 1 && !is_given(fusion, data) && !fusion->options->naive &&
+        (data->op == OP_SCATTER || assemble(fusion, data)))
+        plan_of(fusion, data)->output = scatter;
+    else
+        add_sink(fusion, (struct sink){data, scatter});
+    struct group *group = new_group(fusion, scatter, index_list_empty(fusion->host.pool));
+    group->rows = scatter->operands[1]->type->shape;
+    group->scatters = true;
+    plan->latest = group->order;
+    plan->assembled = true;
+    plan->cost = (struct inline_cost){0, 1, 1};
 }
 
 static void put_in_memory(struct fusion *fusion, struct ir_node *node, enum reason need) {
@@ -241,6 +271,25 @@ static struct value_plan place_view(const struct fusion *fusion, const struct gr
     return place;
 }
 
+// A gather joins through its coordinates. Its data must be complete, so it comes from an earlier kernel.
+static struct value_plan place_gather(const struct fusion *fusion, const struct group *group,
+                                      const struct ir_node *node) {
+    bool fits = !is_product(group->root) && plan_of(fusion, node->operands[0])->latest < group->order;
+    return fits ? place_pointwise(fusion, group, node) : no_place(REASON_MOVES);
+}
+
+// A scan joins if it runs along the columns.
+static struct value_plan place_scan(const struct fusion *fusion, const struct group *group,
+                                    const struct ir_node *node) {
+    struct value_plan place = place_pointwise(fusion, group, node);
+    const struct index_list *shape = node->type->shape;
+    const struct index *along = index_identity(shape)->items[shape->count - 1];
+    bool fits = place.membership == MEMBER_BY_ELEMENT && place.column == along && !index_uses(place.row, along);
+    if (!fits)
+        return no_place(REASON_SCANS_ACROSS);
+    return group->ordered < IR_MOST_ORDERED ? place : no_place(REASON_GROUP_FULL);
+}
+
 // A second reduction joins if it runs over the same columns.
 static struct value_plan place_reduction(const struct fusion *fusion, const struct group *group,
                                          const struct ir_node *node) {
@@ -264,6 +313,12 @@ static struct value_plan place_in(const struct fusion *fusion, const struct grou
         return place_pointwise(fusion, group, node);
     if (node->op == OP_VIEW)
         return place_view(fusion, group, node);
+    if (node->op == OP_GATHER)
+        return place_gather(fusion, group, node);
+    if (node->op == OP_SCAN)
+        return place_scan(fusion, group, node);
+    if (node->op == OP_SORT)
+        return no_place(REASON_SORTS);
     return node->op == OP_REDUCE ? place_reduction(fusion, group, node) : no_place(REASON_MOVES);
 }
 
@@ -289,6 +344,7 @@ static bool join_latest_group(struct fusion *fusion, struct ir_node *node) {
     for (int i = 0; i < node->operand_count; i++)
         group->loads -=
             plan_of(fusion, node->operands[i])->group == group && (!i || node->operands[i] != node->operands[i - 1]);
+    group->ordered += node->op == OP_SCAN;
     enrol(fusion, node, group, place);
     return true;
 }
@@ -355,7 +411,7 @@ static void plan_output(struct fusion *fusion, const struct ir_node *output) {
     struct value_plan *plan = plan_of(fusion, value);
     if (index_is(tensor_count(value), 0) || plan->output == output)
         return;
-    if (!is_given(fusion, value) && assemble(fusion, value)) {
+    if (!is_given(fusion, value) && (value->op == OP_SCATTER ? !plan->output : assemble(fusion, value))) {
         plan->output = output;
         return;
     }
@@ -385,6 +441,10 @@ static void plan_value(struct fusion *fusion, struct ir_node *node) {
     add_up_costs(fusion, node);
     if (join_latest_group(fusion, node))
         return;
+    if (follows_row(node)) {
+        start_ordered_group(fusion, node);
+        return;
+    }
     // Each row of a matrix-vector product works out the vector's norm for itself, which costs less than a launch.
     bool reduces = node->op == OP_REDUCE && !(plan->feeds_vectors && is_short_total(node));
     // An output with other users is written at once, so that they can join its kernel.
@@ -436,6 +496,8 @@ void fusion_form_groups(struct fusion *fusion) {
             plan_of(fusion, node)->cost = (struct inline_cost){0, 1, 1};
         else if (plan_of(fusion, node)->output)
             grow_in_place(fusion, node);
+        else if (node->op == OP_SCATTER)
+            plan_scatter(fusion, node);
         else if (is_product(node))
             plan_product(fusion, node);
         else

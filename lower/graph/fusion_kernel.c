@@ -23,7 +23,9 @@ static const struct index_list *coordinates_of(const struct group_writer *self, 
     const struct group *group = self->writer.group;
     const struct value_plan *plan = plan_of(self->writer.fusion, member);
     if (member == group->root)
-        return self->rows.coordinates;
+        return follows_row(member) && plan->group == group
+                   ? index_list_join(self->rows.coordinates, self->columns.coordinates)
+                   : self->rows.coordinates;
     const struct index_list *coordinates =
         index_invert(position_in(group, plan, plan->row, plan->column), member->type->shape,
                      position_in(group, plan, self->rows.position, self->columns.position));
@@ -46,6 +48,25 @@ static struct ir_node *write_reduction(struct group_writer *self, const struct i
                                              .fold = {self->columns.variables, reduce->reduce.combine}});
 }
 
+// The elements of a member's operands from `first` on, which have its shape.
+static struct ir_node **operand_values(struct group_writer *self, const struct ir_node *member, int first) {
+    struct kernel_writer *writer = &self->writer;
+    struct ir_node **values = ARENA_ARRAY(writer->builder.arena, struct ir_node *, member->operand_count);
+    for (int i = first; i < member->operand_count; i++)
+        values[i - first] = plan_of(writer->fusion, member->operands[i])->group == writer->group
+                                ? member_value(self, member->operands[i])
+                                : element_read(writer, member->operands[i], unguarded(coordinates_of(self, member)));
+    return values;
+}
+
+static struct ir_node *write_scan(struct group_writer *self, const struct ir_node *scan) {
+    struct ir_node **operands = operand_values(self, scan, 0);
+    element_credit(&self->writer, scan);
+    return ir_emit(&self->writer.builder,
+                   (struct ir_node){OP_SCAN, .type = operands[0]->type, .operands = operands,
+                                    .operand_count = scan->operand_count, .integer = scan->integer});
+}
+
 static struct ir_node *compute_member(struct group_writer *self, const struct ir_node *member) {
     struct kernel_writer *writer = &self->writer;
     bool is_own = plan_of(writer->fusion, member)->group == writer->group;
@@ -53,20 +74,24 @@ static struct ir_node *compute_member(struct group_writer *self, const struct ir
         return write_reduction(self, member);
     if (is_own && is_product(member))
         return product_write(&self->product, member);
+    if (is_own && member->op == OP_SCAN)
+        return write_scan(self, member);
+    if (is_own && member->op == OP_SORT)
+        return element_order(writer, member, self->rows.coordinates);
     if (member == writer->group->root || plan_of(writer->fusion, member)->starts)
         return element_read(writer, member, unguarded(self->rows.coordinates));
-    if (member->op == OP_GATHER || member->op == OP_CONCAT)
+    if (member->op == OP_GATHER) {
+        struct ir_node **coordinates = operand_values(self, member, 1);
+        element_credit(writer, member);
+        return element_gather(writer, member, unguarded(coordinates_of(self, member)), coordinates);
+    }
+    if (member->op == OP_CONCAT)
         return element_read(writer, member, unguarded(coordinates_of(self, member)));
     if (member->op == OP_VIEW) {
         element_credit(writer, member);
         return member_value(self, member->operands[0]);
     }
-    struct ir_node *operands[3] = {0};
-    for (int i = 0; i < member->operand_count; i++)
-        operands[i] = plan_of(writer->fusion, member->operands[i])->group == writer->group
-                          ? member_value(self, member->operands[i])
-                          : element_read(writer, member->operands[i], unguarded(coordinates_of(self, member)));
-    return element_apply(writer, member, operands);
+    return element_apply(writer, member, operand_values(self, member, 0));
 }
 
 static struct ir_node *member_value(struct group_writer *self, const struct ir_node *member) {
@@ -139,19 +164,21 @@ static struct ir_node *allocate(struct fusion *fusion, const struct ir_node *val
                                                    .index = index_constant(fusion->host.pool, -1)});
 }
 
-// The first kernel to write part of a concat decides its order.
+// The first kernel to write part of a concat or a scatter decides its order.
 static void store_sink(struct group_writer *self, const struct sink *sink) {
     struct fusion *fusion = self->writer.fusion;
-    struct value_plan *plan = plan_of(fusion, sink->destination);
-    if (plan->output) {
-        plan->buffer = plan_of(fusion, plan->output)->buffer;
-    } else if (!plan->buffer) {
+    const struct ir_node *owner = sink->destination;
+    while (plan_of(fusion, owner)->output)
+        owner = plan_of(fusion, owner)->output;
+    struct value_plan *plan = plan_of(fusion, owner);
+    if (!plan->buffer) {
         bool is_member = plan_of(fusion, sink->value)->group == self->writer.group;
         member_value(self, sink->value);
         plan->buffer =
-            allocate(fusion, sink->destination,
-                     fusion_buffer_type(fusion, sink->destination, is_member ? quick_axis(self, sink->value) : -1));
+            allocate(fusion, owner, fusion_buffer_type(fusion, owner, is_member ? quick_axis(self, sink->value) : -1));
     }
+    for (const struct ir_node *part = sink->destination; part != owner; part = plan_of(fusion, part)->output)
+        plan_of(fusion, part)->buffer = plan->buffer;
     store(self, sink->value, plan->buffer, sink);
 }
 
@@ -163,7 +190,7 @@ static void store_intermediate(struct group_writer *self, const struct ir_node *
     for (int i = 0; i < self->writer.group->sinks.count; i++) {
         struct sink sink = self->writer.group->sinks.items[i];
         struct ir_node *result = plan_of(fusion, sink.destination)->buffer;
-        if (sink.value == member && !sink.start && (!plan->reader || result->type == type)) {
+        if (sink.value == member && sink.destination->op == OP_OUTPUT && (!plan->reader || result->type == type)) {
             plan->buffer = result;
             return;
         }
@@ -184,7 +211,8 @@ static bool store_members(struct group_writer *self, bool by_element) {
     }
     for (int i = 0; i < group->sinks.count; i++) {
         struct sink sink = group->sinks.items[i];
-        if ((sink.value != group->root && plan_of(fusion, sink.value)->membership == MEMBER_BY_ELEMENT) == by_element)
+        const struct value_plan *plan = plan_of(fusion, sink.value);
+        if ((plan->group == group && plan->membership == MEMBER_BY_ELEMENT) == by_element)
             store_sink(self, &sink);
     }
     return self->writer.builder.region->nodes.count > before;
@@ -209,6 +237,9 @@ static void write_body(struct group_writer *self) {
     if (any)
         ir_emit(builder, (struct ir_node){OP_PARALLEL, .body = inner, .variables = self->columns.variables});
     store_members(self, false);
+    if (group->scatters)
+        element_scatter(&self->writer, group->root, plan_of(self->writer.fusion, group->root)->buffer,
+                        self->rows.coordinates);
     builder->location = NULL;
     ir_emit(builder, (struct ir_node){OP_PARALLEL, .body = ir_close_region(builder, 0, NULL),
                                       .variables = self->rows.variables});
@@ -224,7 +255,7 @@ static const char *name_kernel(struct fusion *fusion, const struct group *group,
         return name;
     }
     enum ir_op op = group->root->op;
-    const char *kind = group->members.count && !is_mapped(group->root) ? ir_ops[op].name : "map";
+    const char *kind = group->scatters || (group->members.count && !is_mapped(group->root)) ? ir_ops[op].name : "map";
     uint32_t hash = (uint32_t)hash_bytes(key.bytes, key.length);
     do
         name = arena_format(fusion->arena, "%s_%08" PRIx32, kind, hash++);

@@ -19,7 +19,9 @@ static void mark_read(const struct fusion *fusion, const struct group *reader, c
 }
 
 static void mark_reads(const struct fusion *fusion, const struct group *group, int *seen) {
-    if (!group->members.count)
+    for (int i = 1; group->scatters && i < group->root->operand_count; i++)
+        mark_read(fusion, group, group->root->operands[i], seen);
+    if (!group->members.count && !group->scatters)
         mark_read(fusion, group, group->root, seen);
     for (int i = 0; i < group->members.count; i++) {
         const struct ir_node *member = group->members.items[i];

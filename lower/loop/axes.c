@@ -10,6 +10,10 @@ struct axis_group axis_group_of(const struct index_list *variables) {
     return (struct axis_group){variables, index_list_extents(variables)};
 }
 
+bool node_is_access(const struct ir_node *node) {
+    return node->op == OP_LOAD || node->op == OP_RELOAD || node->op == OP_STORE || node->op == OP_ATOMIC;
+}
+
 bool node_uses(const struct ir_node *node, const struct index *variable) {
     bool uses = false;
     for (int i = 0; ir_ops[node->op].attributes[i].name; i++) {

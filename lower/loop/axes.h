@@ -21,6 +21,8 @@ const struct index_list *axis_group_bind(struct axis_group group, const struct i
 // The widest aligned vector, a power of two up to `limit`, in which an access at `offset` can walk the group.
 int axis_group_run(struct axis_group group, const struct index *offset, int limit);
 
+// Whether a node touches a buffer at coordinates.
+bool node_is_access(const struct ir_node *node);
 // Whether a node's own indices hold a variable.
 bool node_uses(const struct ir_node *node, const struct index *variable);
 // How far `offset` typically moves when `variable` (which may be NULL) goes from 0 to 1.

@@ -1,16 +1,9 @@
 // The map, reduce and naive schedules. All three give each block a tile of the parallel axes and sweep any inner axes a
 // tile at a time; they differ in the tile and its layout.
+#include "lower/loop/rows.h"
+
 #include "ir/scalar.h"
 #include "lower/loop/softmax.h"
-
-struct rows_config {
-    const char *name;
-    struct axis_group groups[2]; // The parallel variables along each axis. With inner axes, the columns are theirs.
-    struct point shape;
-    struct layout layout;
-    bool takes_pairs;          // The tile's two halves are neighbours along the rows' second variable from the end.
-    const struct index *guide; // The offset by which inner variables are ordered, or NULL.
-};
 
 static bool has_inner_axes(const struct tiler *tiler) {
     ir_for_nodes (node, tiler->parallel->body)
@@ -47,7 +40,7 @@ static struct ir_node *take_terms(struct tiler *tiler, enum ir_op combine, struc
 
 // When one tile covers the inner axes there is no loop, and sweeps share their loads: the rows stay in registers.
 static struct ir_node *sweep(struct tiler *tiler, const struct ir_node *node) {
-    const struct rows_config *config = tiler->schedule;
+    struct rows_config *config = tiler->schedule;
     struct ir_builder *builder = tiler->builder;
     struct axis_group inner = axis_group_sorted(node->variables, config->guide);
     const struct index *trips = index_ceil_div_by(axis_group_size(inner), config->shape.at[COLUMN]);
@@ -59,19 +52,22 @@ static struct ir_node *sweep(struct tiler *tiler, const struct ir_node *node) {
     trips = trips->high == 1 ? index_constant(builder->pool, 1) : trips;
 
     struct point part = {{config->shape.at[ROW], layout_fragment(&config->layout).at[COLUMN]}};
-    struct ir_node *total = NULL;
+    struct ir_node *carried[MOST_CARRIED] = {0}, **total = carried + ordered_begin(tiler, node->body, carried);
     if (reduces && !index_is(trips, 1))
-        total = ir_constant(builder, ir_tile_type(builder->context, IR_TILE, node->type->dtype, part, &config->layout),
-                            identity);
-    struct tile_loop loop = tiler_open_loop(tiler, trips, reduces, &total);
+        *total = ir_constant(builder, ir_tile_type(builder->context, IR_TILE, node->type->dtype, part, &config->layout),
+                             identity);
+    struct tile_loop loop = tiler_open_loop(tiler, trips, (int)(total - carried) + reduces, carried);
+    config->carried = carried;
     const struct index_list *in_range = tiler_bind(tiler, inner, loop.counter, COLUMN, config->shape.at[COLUMN]);
     tiler->site.guards = index_guard_all(outer.guards, in_range);
     tiler_evaluate(tiler, node->body);
     if (reduces)
-        total = take_terms(tiler, combine, ir_guarded(builder, in_range, term_of(tiler, node), identity), part, total);
-    tiler_close_loop(tiler, &loop, &total);
+        *total =
+            take_terms(tiler, combine, ir_guarded(builder, in_range, term_of(tiler, node), identity), part, *total);
+    tiler_close_loop(tiler, &loop, carried);
+    config->carried = NULL;
     tiler->site = outer;
-    return reduces ? tiler_combine(tiler, combine, total) : NULL;
+    return reduces ? tiler_combine(tiler, combine, *total) : NULL;
 }
 
 // The slow twin of the attention schedule: each thread takes the keys one at a time.
@@ -92,6 +88,8 @@ static struct ir_node *attend_slowly(struct tiler *tiler, const struct ir_node *
 }
 
 static struct ir_node *evaluate_nested(struct tiler *tiler, const struct ir_node *node) {
+    if (node->op == OP_SCAN || node->op == OP_ORDER)
+        return ordered_evaluate(tiler, node);
     return node->op == OP_ATTEND ? attend_slowly(tiler, node) : sweep(tiler, node);
 }
 
@@ -104,7 +102,7 @@ static const struct index_list *bind_pairs(struct tiler *tiler, struct axis_grou
     return axis_group_bind(rows, index_add(index_mul(pixel, line), index_mod(pair, line)), &tiler->copier.bindings);
 }
 
-static bool build(struct tiler *tiler, struct rows_config config) {
+bool rows_build(struct tiler *tiler, struct rows_config config) {
     struct index_pool *pool = tiler->builder->pool;
     tiler->kernel->schedule = config.name;
     tiler->kernel->threads = WARP_LANES << config.layout.counts[LAYOUT_WARP];
@@ -133,7 +131,7 @@ static const struct index *offset_of(const struct ir_node *access) {
     return access ? ir_access_offset(access) : NULL;
 }
 
-static struct rows_config by_rows(const struct tiler *tiler, const char *name, const struct index *guide) {
+struct rows_config rows_begin(const struct tiler *tiler, const char *name, const struct index *guide) {
     return (struct rows_config){
         name,
         {axis_group_sorted(tiler->parallel->variables, guide), axis_group_of(index_list_empty(tiler->builder->pool))},
@@ -159,9 +157,9 @@ static int least(int a, int b) {
 }
 
 bool schedule_naive(struct tiler *tiler) {
-    struct rows_config config = by_rows(tiler, "naive", NULL);
+    struct rows_config config = rows_begin(tiler, "naive", NULL);
     spread_rows(&config, 1, 4, 1, 1);
-    return build(tiler, config);
+    return rows_build(tiler, config);
 }
 
 // Each thread turns a small square around in its registers, and a warp's squares make whole sectors both ways.
@@ -187,7 +185,7 @@ static bool build_transposition(struct tiler *tiler, const struct index *across,
     config.shape = layout_fragment(&config.layout);
     if (width <= 8)
         config.shape.at[COLUMN] = (int)(width + run - 1) / run * run;
-    return build(tiler, config);
+    return rows_build(tiler, config);
 }
 
 bool schedule_map(struct tiler *tiler) {
@@ -196,7 +194,7 @@ bool schedule_map(struct tiler *tiler) {
         return false;
     const struct ir_node *load = access_largest(tiler->parallel->body, OP_LOAD);
     const struct ir_node *store = access_largest(tiler->parallel->body, OP_STORE);
-    struct rows_config config = by_rows(tiler, "map", offset_of(store));
+    struct rows_config config = rows_begin(tiler, "map", offset_of(store));
     const struct index *across = axis_group_innermost(config.groups[ROW]);
     const struct index *down = axis_group_innermost(axis_group_sorted(tiler->parallel->variables, offset_of(load)));
     if (down != across && access_step(offset_of(load), down) == 1 && access_step(offset_of(load), across) > 1 &&
@@ -206,7 +204,7 @@ bool schedule_map(struct tiler *tiler) {
     // With work to spare, each thread keeps several loads in flight.
     int64_t blocks = index_typical(axis_group_size(config.groups[ROW])) / run / WARPS / WARP_LANES;
     spread_rows(&config, run, WARPS, blocks < (int64_t)BUSY_BLOCKS * tiler->sm_count ? 1 : run > 1 ? 2 : 4, 1);
-    return build(tiler, config);
+    return rows_build(tiler, config);
 }
 
 static bool only_reduces(const struct tiler *tiler) {
@@ -268,6 +266,17 @@ static void choose_across_rows(const struct tiler *tiler, struct rows_config *co
     config->shape.at[COLUMN] *= length > config->shape.at[COLUMN] ? 2 : 1;
 }
 
+bool rows_choose_across(const struct tiler *tiler, struct rows_config *config, struct axis_group inner,
+                        const struct ir_node *load) {
+    const struct index *offset = offset_of(load);
+    uint64_t along = (uint64_t)access_step(offset, axis_group_innermost(inner)) - 1;
+    uint64_t across = (uint64_t)access_step(offset, axis_group_innermost(config->groups[ROW])) - 1;
+    if (along < across && axis_group_size(inner)->high > 9)
+        return false;
+    choose_across_rows(tiler, config, inner, whole_run(config->groups[ROW], offset, access_vector(load)));
+    return true;
+}
+
 static int64_t traffic_of(const struct ir_node *node) {
     const struct ir_node *load = access_largest(node->body, OP_LOAD);
     return load ? index_typical(index_list_product(load->operands[0]->type->shape)) : 0;
@@ -285,13 +294,9 @@ bool schedule_reduce(struct tiler *tiler) {
     if (!busiest)
         return false;
     const struct ir_node *load = access_largest(busiest->body, OP_LOAD);
-    struct rows_config config = by_rows(tiler, NULL, offset_of(load));
+    struct rows_config config = rows_begin(tiler, NULL, offset_of(load));
     struct axis_group inner = axis_group_sorted(busiest->variables, config.guide);
-    uint64_t along = (uint64_t)access_step(config.guide, axis_group_innermost(inner)) - 1;
-    uint64_t across = (uint64_t)access_step(config.guide, axis_group_innermost(config.groups[ROW])) - 1;
-    if (along < across && axis_group_size(inner)->high > 9)
+    if (!rows_choose_across(tiler, &config, inner, load))
         choose_along_rows(tiler, &config, inner, whole_run(inner, config.guide, access_vector(load)));
-    else
-        choose_across_rows(tiler, &config, inner, whole_run(config.groups[ROW], config.guide, access_vector(load)));
-    return build(tiler, config);
+    return rows_build(tiler, config);
 }

@@ -1,8 +1,8 @@
 // The schedule pass: gives each loop kernel to the first schedule that covers it.
 #include "lower/loop/tiler.h"
 
-static bool (*const schedules[])(struct tiler *tiler) = {schedule_contract, schedule_attention, schedule_map,
-                                                         schedule_reduce};
+static bool (*const schedules[])(struct tiler *tiler) = {schedule_ordered, schedule_contract, schedule_attention,
+                                                         schedule_map, schedule_reduce};
 
 static void schedule_kernel(struct tiler *tiler, const struct ir_function *old) {
     for (int i = 0; i < old->body->parameters.count; i++) {

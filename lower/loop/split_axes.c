@@ -1,5 +1,6 @@
 // The split-axes pass. Where an address divides a loop variable by a factor of its extent, the variable becomes two, so
 // that a schedule sees each part's own stride.
+#include "lower/loop/axes.h"
 #include "lower/passes.h"
 
 enum { MOST_VARIABLES = 12 };
@@ -51,7 +52,7 @@ static const struct index_list *split_variable(struct ir_copier *copier, const s
 
 static struct ir_node *rewrite(struct ir_copier *copier, const struct ir_node *old) {
     struct ir_node node = ir_mapped(copier, old);
-    if (old->op == OP_LOAD || old->op == OP_STORE) {
+    if (node_is_access(old)) {
         node.access.guards = index_guard_all(index_list_empty(copier->builder->pool), node.access.guards);
         node.access.guards =
             index_guard_inside(node.access.guards, node.access.coordinates, node.operands[0]->type->shape);

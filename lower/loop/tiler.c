@@ -39,7 +39,7 @@ static const struct index_list *guards_for_load(const struct tiler *tiler, const
 
 static struct ir_node *evaluate_node(struct tiler *tiler, const struct ir_node *old) {
     struct ir_builder *builder = tiler->builder;
-    if (old->body)
+    if (old->body || old->op == OP_SCAN)
         return tiler->nested(tiler, old);
     if (old->op == OP_CONSTANT)
         return NULL;
@@ -49,7 +49,7 @@ static struct ir_node *evaluate_node(struct tiler *tiler, const struct ir_node *
     struct ir_node node = *old;
     for (int i = 0; i < old->operand_count; i++)
         operands[i] = tiler_value(tiler, old->operands[i]);
-    if (old->op == OP_LOAD || old->op == OP_STORE)
+    if (node_is_access(old))
         node = tiler_access(tiler, old, old->op == OP_LOAD ? guards_for_load(tiler, old) : tiler->site.guards);
     else if (old->op == OP_INDEX || old->op == OP_HOLDS)
         node = ir_mapped(&tiler->copier, old);

@@ -30,7 +30,7 @@ struct tiler {
     struct ir_copier copier;
     struct site site;
     VECTOR(struct scratch_buffer) scratch;
-    // Set by the schedule. `nested` evaluates a fold, a dot or an inner parallel. `arrange` may give a value about to
+    // Set by the schedule. `nested` evaluates a scan or an op with a body. `arrange` may give a value about to
     // be stored another layout.
     struct ir_node *(*nested)(struct tiler *tiler, const struct ir_node *node);
     struct ir_node *(*arrange)(struct tiler *tiler, const struct ir_node *store, struct ir_node *value);
@@ -39,6 +39,7 @@ struct tiler {
 };
 
 // A schedule returns false, having built nothing, for a kernel that it does not cover.
+bool schedule_ordered(struct tiler *tiler);
 bool schedule_contract(struct tiler *tiler);
 bool schedule_attention(struct tiler *tiler);
 bool schedule_map(struct tiler *tiler);

@@ -115,6 +115,19 @@ struct shared_cursor shared_cursor_for(struct distributor *self, struct ir_node 
 struct shared_address shared_address(struct distributor *self, const struct shared_cursor *cursor, struct point point);
 int shared_reserve(struct distributor *self, int bytes, int alignment);
 
+// exchange.c: values from other threads. A NULL value stays NULL.
+
+// What each thread of the team has put in shared memory. It can be fetched until the next exchange.
+struct exchange {
+    struct ir_node **values;
+    int *offsets;
+};
+
+struct exchange exchange_publish(struct distributor *self, struct ir_node *const *values, int count);
+struct ir_node *exchange_fetch(struct distributor *self, struct exchange exchange, int which, struct ir_node *thread);
+// The value of the lane whose number differs by `mask`.
+struct ir_node *exchange_in_warp(struct distributor *self, struct ir_node *value, int mask);
+
 // Each lowers one op.
 
 // global.c
@@ -127,6 +140,10 @@ void distribute_share(struct distributor *self, const struct ir_node *node);
 void distribute_convert(struct distributor *self, const struct ir_node *node);
 // combine.c
 void distribute_combine(struct distributor *self, const struct ir_node *node);
+// prefix.c, sort.c and atomic.c
+void distribute_prefix(struct distributor *self, const struct ir_node *node);
+void distribute_sort(struct distributor *self, const struct ir_node *node);
+void distribute_atomic(struct distributor *self, const struct ir_node *node);
 // ring.c
 void distribute_ring(struct distributor *self, const struct ir_node *node);
 void distribute_acquire(struct distributor *self, const struct ir_node *node);
