@@ -9,6 +9,7 @@ from stair._errors import ArtifactError, CompileError, DeviceError, Error, Input
 from stair._library import runtime as _runtime
 from stair._model import Model, TensorInfo, load
 from stair._options import Options
+from stair._session import Session
 
 __all__ = [
     "ArtifactError",
@@ -18,6 +19,7 @@ __all__ = [
     "InputError",
     "Model",
     "Options",
+    "Session",
     "StairWarning",
     "Tensor",
     "TensorInfo",

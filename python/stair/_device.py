@@ -86,15 +86,18 @@ class Executor:
             answers.append((tuple(shape[:rank]), size.value))
         return answers
 
+    def set_stream(self, stream: int) -> None:
+        if stream != self.stream:
+            check(self.library.stair_executor_set_stream(self.handle, stream))
+            self.stream = stream
+
     def run(self, outputs: list[Buffer], stream: int, waits: bool) -> list[tuple[Shape, int]]:
         """Returns the shape and size of what each output now holds."""
         assert self.outputs is not None
         for index, buffer in enumerate(outputs):
             size = self.outputs[index][1]
             check(self.library.stair_executor_set_output(self.handle, index, buffer[2], size, buffer[3]))
-        if stream != self.stream:
-            check(self.library.stair_executor_set_stream(self.handle, stream))
-            self.stream = stream
+        self.set_stream(stream)
         check(self.library.stair_executor_run(self.handle))
         if waits:
             check(self.library.stair_executor_synchronize(self.handle))
@@ -122,6 +125,7 @@ class Placement:
             runtime().stair_device_destroy(device)
         self._executors: list[Executor] = []
         self._idle: dict[object, list[Executor]] = {}
+        self._retired: list[Executor] = []
         self._driver: Driver | None = None
         self._lock = threading.Lock()
         self._returned, self._busy, self._is_closed = threading.Condition(self._lock), 0, False
@@ -149,6 +153,31 @@ class Placement:
                 home.append(self._executors[-1])
             self._busy += 1
             return home.pop(), home
+
+    def acquire_own(self, home: list[Executor]) -> Executor:
+        """The one executor that lives in `home`, which no other caller gets."""
+        if not home:
+            self.destroy_retired()
+        with self._lock:
+            if self._is_closed:
+                raise Error("the model is closed")
+            if not home:
+                self._executors.append(Executor(self._model, *self._ports))
+                home.append(self._executors[-1])
+            self._busy += 1
+            return home.pop()
+
+    def retire(self, home: list[Executor]) -> None:
+        """Takes no lock, since the garbage collector may call it while this thread holds one."""
+        while home:
+            self._retired.append(home.pop())
+
+    def destroy_retired(self) -> None:
+        with self._lock:
+            while self._retired and not self._is_closed:
+                executor = self._retired.pop()
+                self._executors.remove(executor)
+                runtime().stair_executor_destroy(executor.handle)
 
     def _take_warm(self) -> list[Executor]:
         """Nothing can be allocated during a capture, so it takes over an executor that has run on device tensors."""

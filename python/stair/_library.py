@@ -33,6 +33,10 @@ RUNTIME: dict[str, tuple[Any, ...]] = {
     "stair_executor_set_stream": (c_int, c_void_p, c_void_p),
     "stair_executor_run": (c_int, c_void_p),
     "stair_executor_synchronize": (c_int, c_void_p),
+    "stair_executor_reset_state": (c_int, c_void_p),
+    "stair_executor_state_shape": (c_int, c_void_p, c_int, c_void_p, c_void_p),
+    "stair_executor_get_state": (c_int, c_void_p, c_int, c_void_p, c_size_t, c_int),
+    "stair_executor_set_state": (c_int, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p, c_int),
 }
 COMPILER: dict[str, tuple[Any, ...]] = {
     "stair_compiler_create": (c_int, c_void_p),
@@ -48,6 +52,7 @@ COMPILER: dict[str, tuple[Any, ...]] = {
     "stair_compiler_add_tuning": (c_int, c_void_p, c_char_p),
     "stair_compiler_set_shape_range": (c_int, c_void_p, c_char_p, c_int, c_void_p, c_void_p, c_void_p),
     "stair_compiler_set_dimension": (c_int, c_void_p, c_char_p, c_int64, c_int64, c_int64),
+    "stair_compiler_add_state": (c_int, c_void_p, c_char_p, c_char_p),
     "stair_compiler_bind": (c_int, c_void_p, c_char_p, c_int, c_int, c_void_p, c_void_p),
     "stair_compiler_add_example": (c_int, c_void_p, c_char_p, c_int, c_int, c_void_p, c_void_p),
     "stair_compiler_add_toolkit": (c_int, c_void_p, c_char_p),

@@ -11,6 +11,7 @@ from stair._artifact import Artifact, write_whole
 from stair._device import Placement, examine, resolve
 from stair._dtypes import BY_NAME
 from stair._errors import Error, InputError
+from stair._session import Session
 from stair._tensors import DLPACK, NUMPY, Buffer, Kind, Place, Shape, from_python, kind_of
 
 
@@ -27,9 +28,11 @@ class Model:
 
     def __init__(self, artifact: Artifact, device: str, checks: bool) -> None:
         self._artifact, self._device, self._checks = artifact, device, checks
-        self._inputs, self._outputs = (
-            tuple(TensorInfo(port["name"], port["dtype"], tuple(port["shape"])) for port in self.describe()[role])
-            for role in ("inputs", "outputs")
+        description = self.describe()
+        states = [state["input"] for state in description["states"]]
+        self._inputs, self._outputs, self._states = (
+            tuple(TensorInfo(port["name"], port["dtype"], tuple(port["shape"])) for port in ports)
+            for ports in (description["inputs"], description["outputs"], states)
         )
         self._output_dtypes = [BY_NAME[output.dtype] for output in self._outputs]
         self._placements: dict[str, Placement] = {}
@@ -42,6 +45,15 @@ class Model:
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         return self._outputs
+
+    @property
+    def states(self) -> tuple[TensorInfo, ...]:
+        """The tensors that each call of a session hands to the next, named after the inputs that they were."""
+        return self._states
+
+    def session(self) -> Session:
+        """A model that has state runs through a session, each of which has its own."""
+        return Session(self)
 
     def describe(self) -> dict[str, Any]:
         """What `stair inspect --json` prints."""
@@ -66,10 +78,13 @@ class Model:
         stream: int | None = None,
     ) -> tuple[Any, ...]:
         """Like a call, but can write into `outputs`, and queue the work on `stream`, which is a CUstream's address."""
+        return self._run(self._check_call(inputs, outputs), outputs, stream)
+
+    def _check_call(self, inputs: Sequence[Any] | Mapping[str, Any], outputs: Sequence[Any] | None) -> list[Any]:
         values = self._arrange((), inputs) if isinstance(inputs, Mapping) else self._arrange(inputs, {})
         if outputs is not None and len(outputs) != len(self._outputs):
             raise InputError(f"the model has {len(self._outputs)} outputs, but {len(outputs)} were given")
-        return self._run(values, outputs, stream)
+        return values
 
     def _arrange(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         if not named and len(given) == len(self._inputs):
@@ -96,7 +111,11 @@ class Model:
                 self._placements[name] = Placement(self._artifact, name, self._checks, len(self._inputs), ranks)
             return self._placements[name]
 
-    def _run(self, values: list[Any], outputs: Sequence[Any] | None, stream: int | None) -> tuple[Any, ...]:
+    def _run(
+        self, values: list[Any], outputs: Sequence[Any] | None, stream: int | None, session: Session | None = None
+    ) -> tuple[Any, ...]:
+        if self._states and session is None:
+            raise Error("the model has state, so call a session of it: `session = model.session()`")
         kinds = [kind_of(type(value)) for value in values]
         for index, kind in enumerate(kinds):
             if kind is NUMPY and not hasattr(values[index], "__array__"):
@@ -110,7 +129,7 @@ class Model:
             stream = leader.current_stream(like) if stream is None else stream
             # A library that names no stream may reuse an input's memory as soon as the call returns.
             place, waits = Place(placement.driver(), stream or 0), stream is None
-        executor, home = placement.acquire(place.stream)
+        executor, home = placement.acquire(place.stream) if session is None else session._acquire(placement)
         try:
             inputs = [kind.read(value, place) for kind, value in zip(kinds, values, strict=True)]
             layouts = executor.set_inputs(inputs)

@@ -22,6 +22,7 @@ class Options(TypedDict, total=False):
     shapes: Mapping[str, Sequence[Size]] | None
     dims: Mapping[str, Size] | None
     bind: Mapping[str, Any] | None
+    state: Mapping[str, str] | None
     optimize: bool | None
     tuning: File | Sequence[File] | None
     settings: Mapping[str, str | int] | None
@@ -62,6 +63,7 @@ SETTERS: dict[str, Callable[[Any], Iterable[Call]]] = {
     "shapes": lambda shapes: [("set_shape_range", name, len(shape), *_ranges(shape)) for name, shape in shapes.items()],
     "dims": lambda dims: [("set_dimension", name, *bounds(size)) for name, size in dims.items()],
     "bind": lambda values: [("bind", name, Data(value)) for name, value in values.items()],
+    "state": lambda pairs: [("add_state", str(output), str(name)) for output, name in pairs.items()],
     "optimize": lambda optimize: [("set_optimization", int(optimize))],
     "tuning": lambda files: [("add_tuning", Path(file)) for file in _listed(files)],
     "settings": lambda settings: [("set_option", key, str(value)) for key, value in settings.items()],

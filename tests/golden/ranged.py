@@ -10,6 +10,8 @@ from onnx import numpy_helper
 from tests.harness.oracle import run_oracle
 from tests.harness.tensors import assert_near, write_tensors
 
+PLAIN_PTX = ["--set", "codegen.cubin=0"]
+
 
 def normal(*shape, scale=1.0, seed=0):
     return (scale * np.random.default_rng([seed, *shape]).standard_normal(shape)).astype(np.float32)

@@ -2,10 +2,8 @@
 
 import pytest
 
-from tests.golden.ranged import check_on, normal, refusal, save_model
+from tests.golden.ranged import PLAIN_PTX, check_on, normal, refusal, save_model
 from tests.harness.golden import MAX_ERROR, precision_options
-
-PLAIN_PTX = ["--set", "codegen.cubin=0"]
 
 
 @pytest.fixture
