@@ -1,2 +1,4 @@
-add_executable(run_model run_model.c)
-target_link_libraries(run_model PRIVATE Stair::runtime_static)
+foreach(example classify_image run_model)
+  add_executable(${example} ${example}.c)
+  target_link_libraries(${example} PRIVATE Stair::runtime_static)
+endforeach()

@@ -203,7 +203,7 @@ static stair_status suggest(struct comparison *comparison) {
     return STAIR_OK;
 }
 
-// The evaluator needs fixed sizes, so the examples settle those that have a range.
+// The evaluator needs fixed sizes, so the examples settle those that have a range, and nothing grows.
 static void drop_ranges(struct stair_compiler *compiler) {
     int dimensions = 0, inputs = 0;
     for (int i = 0; i < compiler->dimensions.count; i++)
@@ -214,6 +214,9 @@ static void drop_ranges(struct stair_compiler *compiler) {
             compiler->inputs.items[inputs++] = compiler->inputs.items[i];
     if (dimensions < compiler->dimensions.count || inputs < compiler->inputs.count)
         compiler_note(compiler, "comparing kernels compiled for the sizes of these inputs, not for the whole range");
+    if (compiler->states.count)
+        compiler_note(compiler, "comparing one run, with each state as an ordinary input and output");
+    compiler->states.count = 0;
     compiler->dimensions.count = dimensions;
     compiler->inputs.count = inputs;
 }

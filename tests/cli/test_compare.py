@@ -156,6 +156,24 @@ def test_a_loss_inside_a_loop(report, true_error, tmp_path):
     assert true_error(folder, *F16, *suggested(found)) < 1e-3
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_branches_and_sizes_that_the_data_decides(report, tmp_path, sign):
+    def branch(kind):
+        result = onnx.helper.make_tensor_value_info(kind, onnx.TensorProto.FLOAT, None)
+        return onnx.helper.make_graph([op(kind, ["x"], kind)], kind, [], [result])
+
+    nodes = [
+        op("ReduceSum", ["x"], "total", keepdims=0),
+        op("Greater", ["total", "zero"], "positive"),
+        op("If", ["positive"], "chosen", then_branch=branch("Sin"), else_branch=branch("Cos")),
+        op("Greater", ["chosen", "zero"], "wanted"),
+        op("Compress", ["chosen", "wanted"], "some"),
+        op("CumSum", ["some", "axis"], "y"),
+    ]
+    case = ask_oracle(nodes, {"x": f32(sign * np.arange(1, 41))}, {"zero": f32(0), "axis": np.int64(0)})
+    assert report(write(case, tmp_path), status=0)["outputs"][0]["error"] < 1e-6
+
+
 def test_ranges_are_settled_by_the_inputs(compare, tmp_path):
     model = onnx.load(write(overflow(), tmp_path) / "model.onnx")
     for port in (*model.graph.input, *model.graph.output):

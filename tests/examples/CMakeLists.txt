@@ -1,0 +1,1 @@
+stair_pytest(examples COMMAND_ONLY SLOW)
