@@ -32,7 +32,7 @@ struct codegen_kernel {
 };
 
 // Compiles the kernels of a verified module, on all cores. Returns one result for each of module->kernels and then for
-// each of ir_external_kernels, which may lack PTX, in `arena`; or NULL on failure. The same module always gives the
+// each of ir_external_kernels, whose PTX may be empty, in `arena`; or NULL on failure. The same module always gives the
 // same bytes.
 struct codegen_kernel *codegen_compile(const struct ir_module *module, const struct codegen_options *options,
                                        struct arena *arena, struct error *error);

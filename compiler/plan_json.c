@@ -4,6 +4,7 @@
 #include "support/dtype.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 struct printer {
     struct text *json;
@@ -13,9 +14,14 @@ struct printer {
 
 const char *plan_json_kernel_file(struct arena *arena, const Plan__Plan *plan, const Plan__Variant *variant,
                                   const Plan__Kernel *kernel, const char *extension) {
+    // External kernels may share a name.
+    int copy = 1;
+    for (size_t i = 0; variant->kernels[i] != kernel; i++)
+        copy += !strcmp(variant->kernels[i]->name, kernel->name);
+    const char *stem = copy > 1 ? arena_format(arena, "%s.%d", kernel->name, copy) : kernel->name;
     if (plan->n_variants == 1)
-        return arena_format(arena, "%s.%s", kernel->name, extension);
-    return arena_format(arena, "%s.%s.%s", kernel->name, variant->arch, extension);
+        return arena_format(arena, "%s.%s", stem, extension);
+    return arena_format(arena, "%s.%s.%s", stem, variant->arch, extension);
 }
 
 static void put_expression(const struct printer *printer, uint32_t number);

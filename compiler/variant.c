@@ -1,5 +1,6 @@
 // Turns one module's host function into a variant: its buffers, kernels and steps.
 #include "compiler/plan_builder.h"
+#include "ir/external.h"
 
 #include "compiler/arms.h"
 #include "ir/control.h"
@@ -26,6 +27,9 @@ struct serialiser {
     // From a kernel's name to its place in `kernels`.
     struct map kernel_places;
     Plan__Kernel **kernels;
+    // The external kernels, which come last in `kernels`.
+    ir_nodes externals;
+    int kernel_count;
     // By node id, for inputs and results.
     uint32_t *port_numbers;
 
@@ -187,6 +191,28 @@ static void add_launch(struct serialiser *serialiser, const struct ir_node *node
     step->n_sources = (size_t)sources.count;
 }
 
+static void add_external_launch(struct serialiser *serialiser, const struct ir_node *node) {
+    struct arena *arena = serialiser->arena;
+    Plan__Step *step = add_step(serialiser, PLAN__STEP__KIND__LAUNCH);
+    int same = 0, buffers = 0, values = 0;
+    while (!ir_is_same_external(serialiser->externals.items[same], node))
+        same++;
+    step->kernel = (uint32_t)(serialiser->kernel_count - serialiser->externals.count + same);
+    step->n_grid = 3;
+    step->grid = add_indices(serialiser->plan, index_list_slice(node->external.geometry, 0, 3), 0, 1);
+    external_parameters parameters = ir_external_parameters(arena, node);
+    step->n_arguments = (size_t)parameters.count;
+    step->arguments = ARENA_ARRAY(arena, Plan__Argument *, parameters.count);
+    // The driver reads as many bytes of an integer as the parameter has, and the low ones come first.
+    for (int i = 0; i < parameters.count; i++)
+        step->arguments[i] =
+            make_argument(serialiser, parameters.items[i].role == EXTERNAL_SCALAR
+                                          ? &(struct ir_node){OP_INDEX, .index = node->external.values->items[values++]}
+                                          : node->operands[buffers++]);
+    step->n_sources = node->location != NULL;
+    step->sources = ARENA_COPY(arena, char *, (char *[]){(char *)node->location}, 1);
+}
+
 static void add_region(struct serialiser *serialiser, const struct ir_region *region);
 
 static void add_control(struct serialiser *serialiser, const struct ir_node *node) {
@@ -234,6 +260,7 @@ static void add_node(struct serialiser *serialiser, const struct ir_node *node) 
         break;
     case OP_NOTE: VECTOR_PUSH(serialiser->arena, &serialiser->notes, (char *)node->name); break;
     case OP_LAUNCH: add_launch(serialiser, node); break;
+    case OP_LAUNCH_EXTERNAL: add_external_launch(serialiser, node); break;
     case OP_MEASURE: add_measure(serialiser, node); break;
     case OP_REPEAT:
     case OP_FOR:
@@ -307,8 +334,26 @@ static void number_ports(struct serialiser *serialiser, const struct ir_module *
         serialiser->port_numbers[ports.items[i]->id] = (uint32_t)i;
 }
 
+static Plan__Kernel *make_external_kernel(struct arena *arena, const struct ir_node *launch) {
+    const struct index *const *geometry = launch->external.geometry->items;
+    Plan__Kernel *kernel = PLAN_NEW(arena, Plan__Kernel, PLAN__KERNEL__INIT);
+    kernel->name = (char *)launch->external.entry;
+    kernel->schedule = "external";
+    kernel->n_block = 3;
+    kernel->block = ARENA_ARRAY(arena, uint32_t, 3);
+    for (int axis = 0; axis < 3; axis++)
+        kernel->block[axis] = (uint32_t)geometry[EXTERNAL_BLOCK + axis]->constant;
+    kernel->shared_bytes = (uint32_t)geometry[EXTERNAL_SHARED]->constant;
+    return kernel;
+}
+
 static void add_kernels(struct serialiser *serialiser, const struct ir_module *module) {
-    serialiser->kernels = ARENA_ARRAY(serialiser->arena, Plan__Kernel *, module->kernels.count);
+    serialiser->externals = ir_external_kernels(serialiser->arena, module);
+    serialiser->kernel_count = module->kernels.count + serialiser->externals.count;
+    serialiser->kernels = ARENA_ARRAY(serialiser->arena, Plan__Kernel *, serialiser->kernel_count);
+    for (int i = 0; i < serialiser->externals.count; i++)
+        serialiser->kernels[module->kernels.count + i] =
+            make_external_kernel(serialiser->arena, serialiser->externals.items[i]);
     for (int i = 0; i < module->kernels.count; i++) {
         const struct ir_function *function = module->kernels.items[i];
         const uint32_t block[] = {(uint32_t)function->threads, 1, 1};
@@ -348,7 +393,7 @@ bool plan_add_variant(struct plan_builder *builder, const struct ir_module *modu
     variant->buffers = serialiser.buffers.items;
     variant->n_buffers = (size_t)serialiser.buffers.count;
     variant->kernels = serialiser.kernels;
-    variant->n_kernels = (size_t)module->kernels.count;
+    variant->n_kernels = (size_t)serialiser.kernel_count;
     variant->notes = serialiser.notes.items;
     variant->n_notes = (size_t)serialiser.notes.count;
     variant->steps = serialiser.steps.items;

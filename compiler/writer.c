@@ -99,6 +99,9 @@ static bool write_kernels(struct writer *writer, const Plan__Plan *plan, const P
                           const struct codegen_kernel *code) {
     bool is_ptx = writer->compiler->emit == EMIT_PTX;
     for (size_t i = 0; i < variant->n_kernels; i++) {
+        if (is_ptx && !*code[i].ptx)
+            return error_set(&writer->compiler->error, "the kernel %s was given only as a cubin; use --emit cubin",
+                             variant->kernels[i]->name);
         const char *name = plan_json_kernel_file(writer->arena, plan, variant, variant->kernels[i],
                                                  compiler_emit_name(writer->compiler->emit));
         if (!folder_add(&writer->folder, name, is_ptx ? code[i].ptx : code[i].cubin,

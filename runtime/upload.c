@@ -62,7 +62,13 @@ static stair_status load_image(const struct stair_device *device, const struct m
 
 static stair_status load_kernel(const struct stair_device *device, const struct mapped_file *file,
                                 const Plan__Kernel *kernel, struct loaded_kernel *loaded) {
-    if (!kernel->cubin || load_image(device, file, kernel->cubin, kernel->name, loaded) != STAIR_OK)
+    bool has_cubin = kernel->cubin && load_image(device, file, kernel->cubin, kernel->name, loaded) == STAIR_OK;
+    if (!has_cubin && kernel->cubin && !kernel->ptx->bytes) {
+        status_append(
+            "; this custom operator was given no PTX, and its cubin runs only on the GPUs that it was made for");
+        return STAIR_ERROR_ARTIFACT;
+    }
+    if (!has_cubin)
         TRY(load_image(device, file, kernel->ptx, kernel->name, loaded));
     if (kernel->shared_bytes == 0)
         return STAIR_OK;

@@ -49,7 +49,8 @@ const struct onnx_operator onnx_sampling_operators[] = {
     {"AffineGrid", 2, 2, import_affine_grid},
     {"DeformConv", 3, 5, import_deform_conv},
     {"GridSample", 2, 2, import_grid_sample, 0, "Cubic in at most four dimensions."},
-    {"MaxRoiPool", 2, 2, import_max_roi_pool},
-    {"RoiAlign", 3, 3, import_roi_align},
+    {"MaxRoiPool", 2, 2, import_max_roi_pool, 0, "A run waits to learn the size of the largest bin."},
+    {"RoiAlign", 3, 3, import_roi_align, 0,
+     "With a `sampling_ratio` of 0, a run waits to learn the size of the largest bin."},
     {0},
 };

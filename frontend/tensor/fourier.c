@@ -4,7 +4,7 @@
 #include <math.h>
 
 // At this length a complex table takes 1 MB. A prime cannot be split, and the way round that costs three transforms.
-enum { LONGEST_TABLE = 256, LONGEST_PRIME_TABLE = 1024, LONGEST_TRANSFORM = 1 << 24 };
+enum { LONGEST_TABLE = 256, LONGEST_PRIME_TABLE = 1024, LONGEST_CIRCLE = 1 << 18, LONGEST_TRANSFORM = 1 << 24 };
 
 // cos(2 pi * turn / period + quarters * pi / 2). The angle is reduced in integers, so no length loses precision.
 static struct tensor *cosine(const struct tensor *like, const struct index_list *shape, const struct index *turn,
@@ -12,6 +12,16 @@ static struct tensor *cosine(const struct tensor *like, const struct index_list 
     struct tensor_builder *builder = like->builder;
     const struct index *steps = index_mul_by(period, 4);
     const struct index *step = index_mod(index_add(index_mul_by(turn, 4), index_mul(quarters, period)), steps);
+    // Looking angles up in stored data lets the compiler finish the table, and spares the GPU the double precision.
+    if (index_is_constant(steps) && steps->constant <= LONGEST_CIRCLE) {
+        double *circle = ARENA_ARRAY(builder->arena, double, steps->constant);
+        for (int64_t i = 0; i < steps->constant; i++)
+            circle[i] = cos(2 * M_PI * (double)i / (double)steps->constant);
+        struct tensor *stored =
+            tensor_of_data(builder, DTYPE_F64, index_list_of(steps->pool, 1, &steps), circle, NULL, 0);
+        return tensor_take(tensor_cast(stored, like->dtype),
+                           tensor_cast(tensor_formula(builder, DTYPE_I64, shape, step), DTYPE_U32), 0);
+    }
     struct tensor *share =
         tensor_div(tensor_formula(builder, DTYPE_F64, shape, step), tensor_of_size(builder, DTYPE_F64, steps));
     return tensor_cast(tensor_unary(OP_COS, tensor_with(OP_MUL, share, 2 * M_PI)), like->dtype);

@@ -1,4 +1,5 @@
 // Pools regions of images, as a reduction of [region, channel, bin row, bin column, sample row, sample column].
+#include "frontend/tensor/control.h"
 #include "frontend/tensor/sampler.h"
 
 #include <math.h>
@@ -46,10 +47,12 @@ static struct tensor *counter(const struct sampler *sampler, enum dtype dtype, i
     return tensor_iota(builder, dtype, index_list_replace(ones, axis, sampler->shape->items[axis]), axis);
 }
 
-// Room for the most samples that any bin wants, which is at most `bound`.
+// Room for the most samples that any bin wants, up to `bound`. A run waits for it, which costs far less than the bound.
 static const struct index *room_for(struct tensor *wanted, const struct index *bound) {
-    (void)wanted;
-    return bound;
+    struct tensor *counts = tensor_cast(wanted, DTYPE_I32);
+    struct tensor *most = tensor_with(OP_MAX, tensor_reduce(OP_MAX, counts, tensor_axes_from(counts, 0)), 1);
+    most = tensor_binary(OP_MIN, tensor_cast(most, DTYPE_I64), tensor_of_size(most->builder, DTYPE_I64, bound));
+    return tensor_measure(most, bound, "samples");
 }
 
 static struct tensor *pool(enum ir_op combine, struct tensor *values, struct tensor *counts) {

@@ -1,0 +1,1 @@
+stair_pytest(custom COMMAND_ONLY FILES test_graphs.py test_kernels.py SAMPLE 24)

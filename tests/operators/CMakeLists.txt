@@ -1,0 +1,1 @@
+stair_pytest(operators FULL PARALLEL COMMAND_ONLY SAMPLE 16)
