@@ -11,7 +11,7 @@ from pathlib import Path
 from stair._errors import FileError, exception
 from stair._library import check, runtime
 
-PIECE_BYTES = 16 << 20
+PIECE_BYTES, TAIL_BYTES = 16 << 20, 64
 
 
 def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
@@ -51,9 +51,9 @@ class Artifact:
             file.flush()
             return cls(os.dup(file.fileno()), "the bytes")
 
-    def _read_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns
+    def _read_stamp(self) -> bytes:
+        """An artifact ends with its checksum."""
+        return os.pread(self._descriptor, TAIL_BYTES, max(0, os.fstat(self._descriptor).st_size - TAIL_BYTES))
 
     def _require_unchanged(self) -> None:
         if self._read_stamp() != self._stamp:

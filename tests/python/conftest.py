@@ -1,6 +1,7 @@
 import pytest
 
 import stair
+from tests.harness.golden import DEVICE
 from tests.python.models import QUICK, dense
 
 
@@ -14,11 +15,11 @@ def compile_cache(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def dense_artifact(tmp_path_factory):
     path = tmp_path_factory.mktemp("dense") / "dense.stair"
-    stair.compile(dense(), dims={"batch": (0, 64)}, cache=False, **QUICK).save(path)
+    stair.compile(dense(), dims={"batch": (0, 64)}, device=DEVICE, cache=False, **QUICK).save(path)
     return path
 
 
 @pytest.fixture
 def model(dense_artifact):
-    with stair.load(dense_artifact, "emu") as loaded:
+    with stair.load(dense_artifact, DEVICE) as loaded:
         yield loaded

@@ -204,6 +204,8 @@ def test_a_damaged_artifact_is_refused(dense_artifact, tmp_path):
     (tmp_path / "cut.stair").write_bytes(dense_artifact.read_bytes()[:-1])
     with pytest.raises(stair.ArtifactError, match=r"cut\.stair"):
         stair.load(tmp_path / "cut.stair")
+    with pytest.raises(stair.Error, match="Is a directory"):
+        stair.load(tmp_path)
     with pytest.raises(stair.ArtifactError, match="no code for"):
         stair.load(dense_artifact, "emu:sm_75")
 
