@@ -70,7 +70,7 @@ def compile(  # noqa: A001
     if _is_instance(model, "torch.nn", "Module"):
         from stair._torch_export import export
 
-        model, example_inputs = export(model, example_inputs, dynamic_shapes), None
+        model, example_inputs = export(model, example_inputs, dynamic_shapes, options), None
     elif dynamic_shapes is not None:
         raise TypeError("dynamic_shapes is for a torch.nn.Module; other models take dims or shapes")
     calls += _example_calls(example_inputs)

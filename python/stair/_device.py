@@ -14,6 +14,7 @@ from stair._errors import Error, InputError
 from stair._library import DEVICE, check, runtime, sizes
 from stair._tensors import Buffer, Shape
 
+Shapes = list[tuple[int | str, ...]]
 CHECK = 1
 # One handle that means a different stream in each thread.
 PER_THREAD_STREAM = 2
@@ -57,15 +58,16 @@ def _note_emulator() -> None:
 class Executor:
     """Remembers what it last told the runtime, since a call costs more than a comparison."""
 
-    def __init__(self, model: c_void_p, input_count: int, output_ranks: list[int]) -> None:
-        self.library, self.handle, self.output_ranks = runtime(), c_void_p(), output_ranks
+    def __init__(self, model: c_void_p, input_count: int, output_shapes: Shapes) -> None:
+        self.library, self.handle, self.output_ranks = runtime(), c_void_p(), list(map(len, output_shapes))
+        self.has_open_sizes = any(isinstance(size, str) for shape in output_shapes for size in shape)
         check(self.library.stair_executor_create(model, byref(self.handle)))
         self.stream = 0
         self.inputs: list[tuple[Any, ...]] = [(None, None)] * input_count
         self.outputs: list[tuple[Shape, int]] | None = None
 
     def set_inputs(self, buffers: list[Buffer]) -> list[tuple[Shape, int]]:
-        """Returns each output's shape and size in bytes."""
+        """Returns each output's shape and size in bytes, at their largest where the data decides."""
         for index, buffer in enumerate(buffers):
             dtype, shape, address, memory = layout = buffer[:4]
             if layout == self.inputs[index]:
@@ -101,7 +103,7 @@ class Executor:
         check(self.library.stair_executor_run(self.handle))
         if waits:
             check(self.library.stair_executor_synchronize(self.handle))
-        return self.outputs
+        return self._ask(self.library.stair_executor_result_shape) if self.has_open_sizes else self.outputs
 
 
 def _destroy(model: c_void_p, executors: list[Executor], process: int) -> None:
@@ -115,8 +117,8 @@ def _destroy(model: c_void_p, executors: list[Executor], process: int) -> None:
 class Placement:
     """An executor's runs share its workspace, so each serves one stream, and one call at a time."""
 
-    def __init__(self, artifact: Artifact, name: str, checks: bool, input_count: int, output_ranks: list[int]) -> None:
-        self.is_emulator, self._ports = examine(name)[0], (input_count, output_ranks)
+    def __init__(self, artifact: Artifact, name: str, checks: bool, input_count: int, output_shapes: Shapes) -> None:
+        self.is_emulator, self._ports = examine(name)[0], (input_count, output_shapes)
         self._ordinal = 0 if self.is_emulator else int(name.partition(":")[2])
         device = _open(name, CHECK if checks else 0)
         try:

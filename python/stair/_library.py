@@ -29,6 +29,7 @@ RUNTIME: dict[str, tuple[Any, ...]] = {
     "stair_executor_destroy": (None, c_void_p),
     "stair_executor_set_input": (c_int, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p, c_int),
     "stair_executor_output_shape": (c_int, c_void_p, c_int, c_void_p, c_void_p),
+    "stair_executor_result_shape": (c_int, c_void_p, c_int, c_void_p, c_void_p),
     "stair_executor_set_output": (c_int, c_void_p, c_int, c_void_p, c_size_t, c_int),
     "stair_executor_set_stream": (c_int, c_void_p, c_void_p),
     "stair_executor_run": (c_int, c_void_p),
@@ -50,6 +51,7 @@ COMPILER: dict[str, tuple[Any, ...]] = {
     "stair_compiler_set_emit": (c_int, c_void_p, c_char_p),
     "stair_compiler_set_option": (c_int, c_void_p, c_char_p, c_char_p),
     "stair_compiler_add_tuning": (c_int, c_void_p, c_char_p),
+    "stair_compiler_add_operator": (c_int, c_void_p, c_char_p, c_char_p),
     "stair_compiler_set_shape_range": (c_int, c_void_p, c_char_p, c_int, c_void_p, c_void_p, c_void_p),
     "stair_compiler_set_dimension": (c_int, c_void_p, c_char_p, c_int64, c_int64, c_int64),
     "stair_compiler_add_state": (c_int, c_void_p, c_char_p, c_char_p),
@@ -69,7 +71,8 @@ def prefix() -> Path:
 
 
 def library_path(name: str) -> Path:
-    for path in sorted((prefix() / "lib").glob(f"lib{name}.so*")):
+    # In the wheel, the name without a version is a script for the linker.
+    for path in sorted((prefix() / "lib").glob(f"lib{name}.so*"), reverse=True):
         return path
     raise Error(f"there is no lib{name}.so in {prefix() / 'lib'}; install Stair with pip, or run scripts/setup")
 

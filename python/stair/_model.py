@@ -107,8 +107,8 @@ class Model:
         with self._lock:
             self._require_open()
             if name not in self._placements:
-                ranks = [len(output.shape) for output in self._outputs]
-                self._placements[name] = Placement(self._artifact, name, self._checks, len(self._inputs), ranks)
+                shapes = [output.shape for output in self._outputs]
+                self._placements[name] = Placement(self._artifact, name, self._checks, len(self._inputs), shapes)
             return self._placements[name]
 
     def _run(

@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     state: Mapping[str, str] | None
     optimize: bool | None
     tuning: File | Sequence[File] | None
+    operators: Mapping[str, File | Sequence[File]] | None
     settings: Mapping[str, str | int] | None
 
 
@@ -66,6 +67,7 @@ SETTERS: dict[str, Callable[[Any], Iterable[Call]]] = {
     "state": lambda pairs: [("add_state", str(output), str(name)) for output, name in pairs.items()],
     "optimize": lambda optimize: [("set_optimization", int(optimize))],
     "tuning": lambda files: [("add_tuning", Path(file)) for file in _listed(files)],
+    "operators": lambda named: [("add_operator", name, Path(file)) for name in named for file in _listed(named[name])],
     "settings": lambda settings: [("set_option", key, str(value)) for key, value in settings.items()],
 }
 

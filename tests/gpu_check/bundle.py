@@ -14,7 +14,7 @@ from tests.harness.command import ROOT, build_folder
 
 MAX_BYTES = 40_000_000
 SOURCES = ["pyproject.toml", "scripts/common.sh", "scripts/gpu-check", "tests/conftest.py"]
-TEST_FOLDERS = ["calibration", "cases", "golden", "gpu_check", "harness", "random"]
+TEST_FOLDERS = ["calibration", "cases", "golden", "gpu_check", "harness", "python", "random"]
 # All pure Python, so they suit whichever Python is there.
 TEST_RUNNER = ["pytest", "pytest-xdist", "execnet", "iniconfig", "packaging", "pluggy", "pygments"]
 SYSTEM_LIBRARIES = re.compile(r"(ld-linux.*|lib(c|dl|m|pthread|rt))\.so\.\d+")
@@ -43,7 +43,7 @@ def add_binaries(folder: Path) -> None:
 def add_tests(folder: Path) -> None:
     sources = [ROOT / name for name in SOURCES]
     sources += [path for name in TEST_FOLDERS for path in (ROOT / "tests" / name).rglob("*.py")]
-    sources += (ROOT / "bench").rglob("*.py")
+    sources += [path for name in ("bench", "python") for path in (ROOT / name).rglob("*.py")]
     for source in sources:
         copy(source, folder / source.relative_to(ROOT))
     for name in TEST_RUNNER:

@@ -61,6 +61,10 @@ TESTS = {
         "architectures, IR levels and reproducibility",
         "golden/test_architectures.py golden/test_levels.py golden/test_reproducible.py",
     ),
+    "python": Stage(
+        "PyTorch's CUDA tensors with no copy, on its streams and in its graphs; DLPack; torch.compile",
+        "python/test_torch_cuda.py python/test_torch.py python/test_torch_backend.py python/test_dlpack.py",
+    ),
     "random": Stage("random graphs", "random/test_graphs.py --sample 500"),
     "memcheck": sanitizer("memcheck", 200),
     "racecheck": sanitizer("racecheck", 100),

@@ -137,6 +137,30 @@ def test_narrow_types(name):
     assert_equal([widened, narrowed.astype(np.float32)], [x.T.astype(np.float32), x.astype(np.float32)])
 
 
+def test_a_size_that_the_data_decides():
+    model = stair.compile(parse("(float[2, 3] x) => (int64[2, n] y) { y = NonZero(x) }"), **QUICK)
+    for x in np.float32([[[0, 1, 0], [2, 0, 3]], np.ones((2, 3)), np.zeros((2, 3))]):
+        expected = [np.array(np.nonzero(x))]
+        assert_equal(model(x), expected)
+        assert_equal(model.run([x], outputs=[np.empty((2, 6), np.int64)]), expected)
+
+
+def test_a_custom_operator(tmp_path):
+    proto, x = parse("(float[4] x) => (float[4] y) { y = mine.Twist(x) }"), np.float32([1, -2, 3, -4])
+    proto.opset_import.add(domain="mine", version=1)
+    for op, expected in ("neg", -x), ("abs", abs(x)):
+        (tmp_path / "twist.sir").write_text(
+            f"""stair.ir 1
+            level graph
+            main {{
+              %0 = input : tensor<f32, [4]> {{name = "x"}}
+              %1 = {op} %0 : tensor<f32, [4]>
+              output %1 {{name = "y"}}
+            }}"""
+        )
+        assert_equal(stair.compile(proto, operators={"mine.Twist": tmp_path / "twist.sir"}, **QUICK)(x), [expected])
+
+
 def test_results_are_not_overwritten_by_the_next_call(model):
     cases = [dense_case(5) for _ in range(3)]
     for outputs, (_, expected) in zip([model(*inputs) for inputs, _ in cases], cases, strict=True):

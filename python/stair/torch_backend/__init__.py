@@ -1,5 +1,6 @@
 """The backend of `torch.compile(model, backend="stair")`, for inference. An entry point registers it."""
 
+import logging
 import threading
 import warnings
 import weakref
@@ -131,6 +132,7 @@ class CompiledGraph:
             # Some operators need sizes that are fixed.
             if self.is_static or not self.graph.symbols or "unsupported operator" in str(error):
                 raise
+            logging.getLogger("stair").info("compiling a graph for each of its sizes, because of: %s", error)
             self.is_static = True
         return self._compile(instance, arguments)
 

@@ -9,6 +9,7 @@ from torch.export import Dim, ExportedProgram
 from torch.fx import GraphModule, Node
 
 import stair
+from stair._dtypes import of_python
 from stair.torch_backend._graph import Graph, RefusalError, storage_of, value_of
 from stair.torch_backend._weights import Weights
 
@@ -65,8 +66,11 @@ class Program:
         dims = self._choose_ranges(program, {} if bounds is None else bounds)
         device = {"device": str(self._device)} if self._device.type == "cuda" else {}
         self._model = stair.compile(program, **{**device, **options, "dims": dims})
+        dtypes = [of_python(value_of(node).dtype).name for node, _ in graph.results]
+        if [output.dtype for output in self._model.outputs[: len(dtypes)]] != dtypes:
+            raise RefusalError("torch.export gives its outputs other element types than Dynamo does")
         names = dict(zip(program.graph_signature.user_inputs, self._fed, strict=False))
-        updates = self._model.outputs[len(graph.results) :]
+        updates = self._model.outputs[len(graph.results) or 1 :]
         self._updated = [names[output.name.removesuffix(".updated")] for output in updates]
         if graph.has_gradients and any(value_of(graph.inputs[i]).grad_fn is not None for i in self._updated):
             graph.refuse_gradient()
@@ -101,7 +105,7 @@ class Program:
                 values[node] = self._fixed[position] = argument
             else:
                 raise RefusalError(f"{node.name} is a {type(argument).__name__}, not a tensor or a number")
-        new.placeholder("place")
+        leader = new.placeholder("place")
         values.update({node: new.get_attr(node.name) for node in graph.inputs if node.name in members})
         values.update({node: new.call_method("size", (values[of], axis)) for node, (of, axis) in derived.items()})
         for node in graph.module.graph.nodes:
@@ -109,9 +113,12 @@ class Program:
                 continue
             values[node] = new.node_copy(node, values.__getitem__)
             values[node].meta = {}
+            if node.target is torch._C._autograd._get_data_attr:  # `.data`, which torch.export cannot follow
+                values[node].target = torch.detach
             if node.op in ("get_attr", "call_module"):
                 members[str(node.target)] = operator.attrgetter(str(node.target))(graph.module)
-        new.output(tuple(new.call_method("permute", (values[node], order)) for node, order in graph.results))
+        results = [new.call_method("permute", (values[node], order)) for node, order in graph.results]
+        new.output(tuple(results or [leader]))  # torch.export needs an output
         return GraphModule(members, new)
 
     def _feed(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
@@ -191,6 +198,6 @@ class Program:
 
     def run(self, arguments: Sequence[Any]) -> Sequence[torch.Tensor]:
         results = self._model(*self._feed(arguments))
-        for position, result in zip(self._updated, results[len(self._devices) :], strict=True):
+        for position, result in zip(self._updated, results[len(self._devices) or 1 :], strict=True):
             arguments[position].detach().copy_(result)
         return [r if d == self._device else r.to(d) for r, d in zip(results, self._devices, strict=False)]

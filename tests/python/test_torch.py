@@ -1,0 +1,99 @@
+"""Modules, exported programs and PyTorch's tensors."""
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+import stair
+from stair._compiler import Compiler
+from tests.harness.golden import ON_EMULATOR
+from tests.python.models import WIDTH, dense_case, transpose
+from tests.python.torch_support import OPTIONS, PLACE, assert_close, network, random
+
+
+class Pair(nn.Module):
+    def forward(self, x, y, flip=False):
+        return {"sum": x + y, "more": [y - x if flip else x - y]}
+
+
+def tensors(arrays):
+    return tuple(torch.from_numpy(array).to(PLACE) for array in arrays)
+
+
+def test_a_module_a_program_and_a_file(tmp_path, monkeypatch):
+    module, x = network(), random(5, 8)
+    expected = module(x).detach()
+    assert_close(stair.compile(module, x, **OPTIONS)(x), (expected,))
+    monkeypatch.setattr(Compiler, "build", None)  # The same content is in the cache, however it is exported and saved.
+    program = torch.export.export(module, (x,))
+    assert_close(stair.compile(program, **OPTIONS)(x), (expected,))
+    assert_close(program.module()(x), expected)
+    torch.export.save(program, tmp_path / "model.pt2")
+    assert_close(stair.compile(tmp_path / "model.pt2", **OPTIONS)(input=x), (expected,))
+
+
+def test_keywords_go_in_and_nested_outputs_come_out_flat():
+    x, y = random(3), random(3)
+    model = stair.compile(Pair(), {"x": x, "y": y, "flip": True}, **OPTIONS)
+    assert_close(model(y=y, x=x), (x + y, y - x))
+
+
+@pytest.mark.parametrize(
+    "ranges",
+    [
+        {"dynamic_shapes": ({0: Dim("batch", max=32)},)},
+        {"dynamic_shapes": ({0: Dim.AUTO},), "dims": {"input.0": (1, 32)}},
+        {"dims": {"input.0": (1, 32)}},
+        {"shapes": {"input": ((1, 32), 8)}},
+    ],
+)
+def test_ranges_for_a_module(ranges):
+    module = network()
+    model = stair.compile(module, (random(4, 8),), **ranges, **OPTIONS)
+    for batch in 1, 7, 32:
+        assert_close(model(x := random(batch, 8)), (module(x).detach(),))
+    with pytest.raises(stair.InputError, match="32"):
+        model(random(33, 8))
+
+
+def test_a_module_needs_examples():
+    with pytest.raises(TypeError, match="example inputs"):
+        stair.compile(Pair())
+
+
+def test_tensors_in_any_layout_come_back_as_tensors(model):
+    (x, scale), expected = map(tensors, dense_case(6))
+    shifted = torch.cat([x.new_zeros(1), x.flatten()])[1:].view(6, WIDTH)
+    for same in (
+        x,
+        x.t().contiguous().t(),
+        x.repeat_interleave(2, 1)[:, ::2],
+        shifted,
+        nn.Parameter(x),
+        (-x)._neg_view(),
+    ):
+        assert_close(model(same, scale), expected, 0)
+    assert_close(model(x.cpu().numpy(), scale), expected, 0)
+    for unfit in x.to_sparse(), x.to("meta"):
+        with pytest.raises(stair.InputError, match="Stair takes"):
+            model(unfit, scale)
+
+
+def test_tensors_pass_with_no_copy(model):
+    inputs, expected = map(tensors, dense_case(6))
+    outputs = model(*inputs)
+    ((executor,),) = (placement._executors for placement in model._placements.values())
+    assert [layout[2:] for layout in executor.inputs] == [(x.data_ptr(), not ON_EMULATOR) for x in inputs]
+    assert_close(outputs, expected, 0)
+    given = [torch.zeros_like(output) for output in outputs]
+    model.run(inputs, outputs=given)
+    assert_close(tuple(given), expected, 0)
+
+
+def test_bfloat16_and_the_other_way_through_dlpack():
+    x = random(2, 3).bfloat16()
+    model = stair.compile(transpose("bfloat16", (2, 3)), **OPTIONS)
+    assert_close(model(x), (x.t(),), 0)
+    foreign = type("Foreign", (), {"__dlpack__": x.__dlpack__, "__dlpack_device__": x.__dlpack_device__})()
+    assert_close(torch.from_dlpack(model(foreign)[0]), x.t(), 0)
