@@ -217,10 +217,7 @@ static stair_status run(struct stair_executor *executor) {
         executor->model->device.driver.stream_synchronize(executor->stream);
     if (status != STAIR_OK)
         executor->is_zeroed_clean = false;
-    if (status == STAIR_OK)
-        return state_finish_run(executor, executor->holds_state);
-    state_abandon_run(executor);
-    return status;
+    return status == STAIR_OK ? state_finish_run(executor, executor->holds_state) : status;
 }
 
 stair_status stair_executor_prepare(stair_executor *executor) {

@@ -146,13 +146,6 @@ stair_status state_finish_run(struct stair_executor *executor, bool keeps_old) {
     return STAIR_OK;
 }
 
-void state_abandon_run(struct stair_executor *executor) {
-    for (const struct state *state = executor->states; state < states_end(executor); state++)
-        if (!state->has_value && state->memory.bytes)
-            executor->model->device.driver.fill_8(state->memory.address, 0, (size_t)state->memory.bytes,
-                                                  executor->stream);
-}
-
 static stair_status reset(struct stair_executor *executor) {
     executor->has_stale_state = executor->has_shapes = executor->has_commands = false;
     for (struct state *state = executor->states; state < states_end(executor); state++) {

@@ -30,7 +30,5 @@ static inline bool state_is_unset(const struct port *port) {
 stair_status state_prepare(struct stair_executor *executor, bool is_capturing);
 // After a run has been queued: makes its outputs the state, or with `keeps_old` leaves the state as it was.
 stair_status state_finish_run(struct stair_executor *executor, bool keeps_old);
-// After a run has failed: leaves the state as it was, and the run's message too.
-void state_abandon_run(struct stair_executor *executor);
 
 #endif

@@ -15,11 +15,15 @@ stair_unit_test(artifact_test runtime_fixture)
 
 # These link the emulator, which the runtime then finds already loaded.
 stair_unit_test(executor_test runtime_fixture stair_emu)
-target_sources(executor_test PRIVATE spy.c)
-# GNU ld refuses a hidden wrapper for a function that a shared library names too.
-set_target_properties(executor_test PROPERTIES C_VISIBILITY_PRESET default)
-foreach(name malloc calloc realloc free system_find system_open_driver)
-  target_link_options(executor_test PRIVATE LINKER:--wrap=${name})
+stair_unit_test(state_test runtime_fixture stair_emu stair_compiler)
+target_compile_definitions(state_test PRIVATE INPUTS="${CMAKE_CURRENT_SOURCE_DIR}/inputs")
+foreach(test executor_test state_test)
+  target_sources(${test} PRIVATE spy.c)
+  # GNU ld refuses a hidden wrapper for a function that a shared library names too.
+  set_target_properties(${test} PROPERTIES C_VISIBILITY_PRESET default)
+  foreach(name malloc calloc realloc free system_find system_open_driver)
+    target_link_options(${test} PRIVATE LINKER:--wrap=${name})
+  endforeach()
 endforeach()
 
 stair_unit_test(threads_test runtime_fixture stair_emu pthread)
