@@ -167,11 +167,8 @@ static void define_tensor(struct scope *scope, struct torch_node *node, enum tor
 static void define_number(struct scope *scope, struct torch_value *value, const struct torch_argument *result) {
     struct tensor *number = value->alias ? torch_read(scope->importer, value->alias) : value->tensor;
     number = tensor_cast(tensor_reshape(number, index_list_empty(scope->builder->pool)), result->dtype);
+    number = torch_bind_number(scope->importer, map_get_string(&scope->graph->sizes, result->name), number, NULL);
     *value = (struct torch_value){TORCH_NUMBER, number};
-    const struct torch_size *size = map_get_string(&scope->graph->sizes, result->name);
-    const char *symbol = size ? torch_bare_symbol(scope->builder->arena, *size) : NULL;
-    if (symbol && number->elements && number->dtype == DTYPE_I64 && !map_get_string(&scope->importer->symbols, symbol))
-        map_put_string(&scope->importer->symbols, symbol, tensor_to_index(number, "its result"));
 }
 
 // Returns the position of the next result.

@@ -16,6 +16,7 @@ struct torch_importer {
     struct map operators;          // Table rows by name.
     struct map symbols, formulas;  // Indices by PyTorch's symbol, and by srepr.
     struct map softmaxes;          // See torch_safe_softmax.
+    struct map nonzeros;           // The coordinates of each mask that has been counted.
     bool autocasts;
 };
 
@@ -79,7 +80,9 @@ struct torch_node {
 
 extern const struct torch_operator torch_arithmetic_operators[], torch_function_operators[], torch_view_operators[],
     torch_shape_operators[], torch_creation_operators[], torch_indexing_operators[], torch_reduction_operators[],
-    torch_norm_operators[], torch_product_operators[], torch_window_operators[], torch_graph_operators[];
+    torch_norm_operators[], torch_product_operators[], torch_window_operators[], torch_graph_operators[],
+    torch_order_operators[], torch_scatter_operators[], torch_sampling_operators[], torch_recurrent_operators[],
+    torch_control_operators[];
 
 // table.c
 
@@ -163,6 +166,10 @@ struct tensor *torch_write_through(const struct torch_node *node, int result, st
 
 // sizes.c
 
+// Gives a symbol of PyTorch's the value of an integer scalar. One that the data decides becomes a size, for which a run
+// waits, if it has a `range` (NULL: the symbol's own) that a size could have. Returns the scalar to use from then on.
+struct tensor *torch_bind_number(struct torch_importer *importer, const struct torch_size *size, struct tensor *number,
+                                 const struct torch_range *range);
 // A size over the symbols that `look_up` gives, or NULL if it lacks one, or the formula is not of whole numbers.
 const struct index *torch_parse_size(struct index_pool *pool, const char *formula,
                                      const struct index *(*look_up)(const char *symbol, void *state), void *state);
@@ -175,6 +182,10 @@ const struct index *torch_size(struct torch_importer *importer, struct torch_siz
 
 // Returns a value for each input of the outermost graph. `supplied` receives whether the caller gives it at run time.
 struct torch_value *torch_define_inputs(struct torch_importer *importer, struct import *import, bool *supplied);
+
+// guards.c
+
+void torch_require_guards(struct torch_importer *importer, const struct torch_value *inputs);
 
 // weights.c
 
@@ -199,8 +210,16 @@ struct tensor *torch_summand(struct torch_node *node);
 struct tensor *torch_linear(struct tensor *x, struct tensor *weights, struct tensor *bias);
 // With `tiles`, the stride is by default the kernel's size.
 struct window torch_read_window(struct torch_node *node, int rank, bool tiles);
+// These check the range. A negative position counts from the end.
+struct tensor *torch_narrow(struct tensor *x, int axis, const struct index *start, const struct index *length);
 struct tensor *torch_select(struct tensor *x, int axis, const struct index *position);
 struct tensor *torch_flatten(struct tensor *x);
+struct tensor *torch_floor_divide(struct tensor *a, struct tensor *b);
+// [rank, count]
+struct tensor *torch_nonzero(struct torch_importer *importer, struct tensor *mask);
+struct tensor *torch_import_nonzero_by_axis(struct torch_node *node);
+// Each position of the vector `repeats`, as many times as it says.
+struct tensor *torch_repeated_positions(struct torch_node *node, struct tensor *repeats);
 // The p-norm, in the type of `x`, with the axes kept.
 struct tensor *torch_norm(struct tensor *x, double p, axis_set axes);
 

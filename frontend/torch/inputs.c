@@ -24,8 +24,8 @@ struct declarer {
     VECTOR(struct declared_input) inputs;
     VECTOR(struct dimension *) dimensions;
     VECTOR(struct import_dimension) options;
-    struct map by_name; // Dimensions by symbol, and by each INPUT.AXIS that is one.
-    struct map fixed;   // The values that --dim gives to integer inputs.
+    struct map by_name;  // Dimensions by symbol, and by each INPUT.AXIS that is one.
+    struct map integers; // The ranges that --dim gives to integer inputs.
     const char *unknown;
 };
 
@@ -170,13 +170,17 @@ static void read_dimension_options(struct declarer *declarer) {
     for (int i = 0; options && i < options->dimension_count; i++) {
         struct import_dimension option = options->dimensions[i];
         struct dimension *dimension = map_get_string(&declarer->by_name, option.name);
+        if (!strcmp(option.name, TENSOR_TRIPS_DIMENSION)) {
+            VECTOR_PUSH(declarer->builder->arena, &declarer->options, option);
+            continue;
+        }
         if (!dimension && !is_integer_input(declarer, option.name))
             refuse_dimension(declarer, option.name);
-        if (!dimension && option.low != option.high)
-            tensor_fail(declarer->builder, "the integer input %s can be fixed, but cannot be given a range",
-                        tensor_quote(declarer->builder, option.name));
+
         if (!dimension) {
-            map_put_string(&declarer->fixed, option.name, index_constant(declarer->builder->pool, option.low));
+            struct torch_range range = {option.low, option.high};
+            map_put_string(&declarer->integers, option.name,
+                           ARENA_COPY(declarer->builder->arena, struct torch_range, &range, 1));
             continue;
         }
         settle(declarer, dimension, option.low, option.high);
@@ -327,23 +331,22 @@ static bool declare(struct declarer *declarer, int position, struct declared_inp
 static void define_number(struct declarer *declarer, const struct torch_argument *input, struct torch_value *value) {
     struct tensor_builder *builder = declarer->builder;
     const struct torch_size *size = map_get_string(&declarer->graph->sizes, input->name);
-    const struct index *known = map_get_string(&declarer->fixed, input->name);
+    const struct torch_range *range = map_get_string(&declarer->integers, input->name);
+    const struct index *known = range ? index_constant(builder->pool, range->low) : NULL;
     if (!value->tensor && !known && size)
         known = torch_size(declarer->importer, *size);
     if (!value->tensor && !known)
         tensor_fail(builder, "the value of input %s cannot be told from the shapes",
                     tensor_quote(builder, input->name));
     value->tensor = value->tensor ? value->tensor : tensor_of_size(builder, DTYPE_I64, known);
-    const char *symbol = size ? torch_bare_symbol(builder->arena, *size) : NULL;
-    if (symbol && value->tensor->elements && !map_get_string(&declarer->importer->symbols, symbol))
-        map_put_string(&declarer->importer->symbols, symbol, tensor_to_index(value->tensor, "an integer input"));
+    value->tensor = torch_bind_number(declarer->importer, size, value->tensor, range);
 }
 
 struct torch_value *torch_define_inputs(struct torch_importer *importer, struct import *import, bool *supplied) {
     struct tensor_builder *builder = importer->builder;
     const struct torch_graph *graph = importer->program->graph;
     struct declarer declarer = {
-        importer, builder, graph, import, .by_name = {builder->arena}, .fixed = {builder->arena}};
+        importer, builder, graph, import, .by_name = {builder->arena}, .integers = {builder->arena}};
     struct declared_input *declared = ARENA_ARRAY(builder->arena, struct declared_input, graph->inputs.count);
     name_symbols(&declarer);
     for (int i = 0; i < graph->inputs.count; i++)
@@ -351,7 +354,8 @@ struct torch_value *torch_define_inputs(struct torch_importer *importer, struct 
     read_dimension_options(&declarer);
     give_default_ranges(&declarer, read_input_options(&declarer));
     for (int i = 0; i < graph->inputs.count; i++) {
-        supplied[i] = supplied[i] && !map_get_string(&declarer.fixed, declared[i].name);
+        const struct torch_range *range = supplied[i] ? map_get_string(&declarer.integers, declared[i].name) : NULL;
+        supplied[i] &= !range || range->low < range->high;
         if (supplied[i])
             VECTOR_PUSH(builder->arena, &declarer.inputs, declared[i]);
     }

@@ -94,7 +94,8 @@ static void build(struct import *import, void *state) {
                                         builder,
                                         .symbols = {builder->arena},
                                         .formulas = {builder->arena},
-                                        .softmaxes = {builder->arena}};
+                                        .softmaxes = {builder->arena},
+                                        .nonzeros = {builder->arena}};
     torch_index_operators(importer);
     struct unsupported_list unsupported = {builder, {builder->arena}};
     survey(importer, graph, &unsupported);
@@ -102,6 +103,7 @@ static void build(struct import *import, void *state) {
 
     bool *supplied = ARENA_ARRAY(builder->arena, bool, graph->inputs.count);
     const struct torch_value *inputs = torch_define_inputs(importer, import, supplied);
+    torch_require_guards(importer, inputs);
     const struct torch_value *outputs = torch_import_graph(importer, graph, graph->inputs.count, inputs);
     int count = 0;
     for (int i = 0; i < graph->outputs.count; i++) {

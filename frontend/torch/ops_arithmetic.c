@@ -81,7 +81,7 @@ static struct tensor *divide_formulas(struct tensor *a, struct tensor *b, bool r
 }
 
 // As Python's //, which for floats is not always the floor of the rounded quotient.
-static struct tensor *floor_divide(struct tensor *a, struct tensor *b) {
+struct tensor *torch_floor_divide(struct tensor *a, struct tensor *b) {
     struct tensor *formula = divide_formulas(a, b, false);
     if (formula)
         return formula;
@@ -101,7 +101,7 @@ static struct tensor *import_div(struct torch_node *node) {
     int rounding =
         torch_argument(node, "rounding_mode") ? 1 + torch_choice(node, "rounding_mode", "trunc|floor") : node->variant;
     struct operands x = promote(node, 2, rounding == EXACT ? REAL : WIDE);
-    struct tensor *quotient = rounding == FLOORED ? floor_divide(x.a, x.b) : tensor_div(x.a, x.b);
+    struct tensor *quotient = rounding == FLOORED ? torch_floor_divide(x.a, x.b) : tensor_div(x.a, x.b);
     return tensor_cast(rounding == TRUNCATED ? torch_truncate(quotient) : quotient, x.dtype);
 }
 
@@ -147,6 +147,8 @@ static struct tensor *import_clamp(struct torch_node *node) {
 }
 
 static struct tensor *import_where(struct torch_node *node) {
+    if (node->call->arguments.count == 1)
+        return torch_import_nonzero_by_axis(node);
     struct tensor *condition = tensor_cast(torch_self(node), DTYPE_BOOL);
     const struct torch_value *given[] = {torch_operand(node, "1"), torch_operand(node, "2")};
     enum dtype dtype = torch_common_type(node, 2, given);

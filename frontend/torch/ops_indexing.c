@@ -40,17 +40,23 @@ struct torch_subscript torch_read_subscript(struct torch_node *node, struct tens
     const struct torch_value *list = torch_list(node, "indices");
     struct torch_subscript subscript = {.shape = index_list_empty(node->builder->pool)};
     axis_set indexed = 0;
-    for (int i = 0, axis = 0; list && i < list->count; i++, axis++) {
-        struct tensor *indices = list->items[i].tensor;
-        if (axis >= x->rank)
-            tensor_fail(node->builder, "it has more indices than the tensor has axes");
-        if (!indices)
-            continue;
-        if (indices->dtype == DTYPE_BOOL || indices->dtype == DTYPE_U8)
-            tensor_fail(node->builder, "indexing by a mask is not supported");
-        indexed |= 1U << axis;
-        subscript.indices[subscript.count++] = indices;
-        subscript.shape = tensor_broadcast_shape(node->builder, subscript.shape, indices->shape);
+    for (int i = 0, axis = 0; list && i < list->count; i++) {
+        struct tensor *given = list->items[i].tensor;
+        // A mask stands for the coordinates of its true elements, on as many axes as it has.
+        bool is_mask = given && (given->dtype == DTYPE_BOOL || given->dtype == DTYPE_U8);
+        int end = axis + (is_mask ? given->rank : 1);
+        if (end > x->rank || end == axis)
+            tensor_fail(node->builder, "its indices do not fit the shape %s",
+                        tensor_shape_text(node->builder, x->shape));
+        for (int part = 0; given && axis + part < end; part++) {
+            struct tensor *indices = is_mask ? torch_select(torch_nonzero(node->importer, given), 0,
+                                                            index_constant(node->builder->pool, part))
+                                             : given;
+            indexed |= 1U << (axis + part);
+            subscript.indices[subscript.count++] = indices;
+            subscript.shape = tensor_broadcast_shape(node->builder, subscript.shape, indices->shape);
+        }
+        axis = end;
     }
     if (!indexed)
         tensor_fail(node->builder, "it has no indices");

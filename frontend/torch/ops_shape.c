@@ -61,8 +61,14 @@ static struct tensor *import_repeat(struct torch_node *node) {
 }
 
 static struct tensor *import_repeat_interleave(struct torch_node *node) {
+    if (!torch_argument(node, "self"))
+        return torch_repeated_positions(node, torch_self(node));
     struct tensor *x = torch_argument(node, "dim") ? torch_self(node) : torch_flatten(torch_self(node));
     int axis = torch_axis(node, "dim", 0, x->rank);
+    struct tensor *repeats = torch_tensor(node, "repeats");
+    if (repeats->rank)
+        return tensor_take(
+            x, torch_repeated_positions(node, tensor_broadcast(repeats, index_list_slice(x->shape, axis, 1))), axis);
     torch_argument(node, "output_size");
     x = tensor_unsqueeze(x, 1U << (axis + 1));
     x = tensor_broadcast(x, index_list_replace(x->shape, axis + 1, torch_required_index(node, "1")));
@@ -232,7 +238,7 @@ const struct torch_operator torch_shape_operators[] = {
     {"pixel_unshuffle", import_pixel_shuffle, true},
     {"reflection_pad1d reflection_pad2d reflection_pad3d", import_pad, PAD_REFLECT},
     {"repeat tile", import_repeat},
-    {"repeat_interleave", import_repeat_interleave, 0, 0, "By one count for all elements."},
+    {"repeat_interleave", import_repeat_interleave, 0, 0, "Repeats that depend on an input need `output_size`."},
     {"replication_pad1d replication_pad2d replication_pad3d", import_pad, PAD_EDGE},
     {"roll", import_roll},
     {"stack", import_stack},

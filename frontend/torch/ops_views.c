@@ -131,7 +131,7 @@ static struct tensor *import_transpose(struct torch_node *node) {
     return x->rank > 1 ? tensor_permute(x, order) : x;
 }
 
-static struct tensor *narrow(struct tensor *x, int axis, const struct index *start, const struct index *length) {
+struct tensor *torch_narrow(struct tensor *x, int axis, const struct index *start, const struct index *length) {
     start = index_typical(start) < 0 ? index_add(start, x->sizes[axis]) : start;
     const char *claim =
         arena_format(x->builder->arena, "the %s elements from position %s must lie within an axis of size %s",
@@ -143,7 +143,7 @@ static struct tensor *narrow(struct tensor *x, int axis, const struct index *sta
 }
 
 struct tensor *torch_select(struct tensor *x, int axis, const struct index *position) {
-    return tensor_squeeze(narrow(x, axis, position, index_constant(position->pool, 1)), 1U << axis);
+    return tensor_squeeze(torch_narrow(x, axis, position, index_constant(position->pool, 1)), 1U << axis);
 }
 
 static struct tensor *import_select(struct torch_node *node) {
@@ -155,8 +155,8 @@ static struct tensor *import_select(struct torch_node *node) {
 
 static struct tensor *import_narrow(struct torch_node *node) {
     struct tensor *x = torch_self(node);
-    return narrow(x, torch_axis(node, "dim", 0, x->rank), torch_required_index(node, "start"),
-                  torch_required_index(node, "length"));
+    return torch_narrow(x, torch_axis(node, "dim", 0, x->rank), torch_required_index(node, "start"),
+                        torch_required_index(node, "length"));
 }
 
 static struct tensor *import_slice(struct torch_node *node) {
@@ -180,7 +180,7 @@ static struct tensor *split(struct torch_node *node, int axis, int count, const 
     struct tensor *x = torch_self(node), **parts = ARENA_ARRAY(node->builder->arena, struct tensor *, count);
     const struct index *start = number(node, 0);
     for (int i = 0; i < count; start = index_add(start, sizes[i++])) {
-        parts[i] = narrow(x, axis, start, sizes[i]);
+        parts[i] = torch_narrow(x, axis, start, sizes[i]);
         parts[i] = node->variant == UNBIND ? tensor_squeeze(parts[i], 1U << axis) : parts[i];
     }
     tensor_require_equal(node->builder, start, x->sizes[axis], "the sum of the parts and the size of the axis");

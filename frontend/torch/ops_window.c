@@ -156,6 +156,12 @@ static struct tensor *import_image_to_columns(struct torch_node *node) {
     return torch_self(node)->rank == 3 ? tensor_squeeze(x, 1) : x;
 }
 
+static struct tensor *import_columns_to_image(struct torch_node *node) {
+    struct window window = torch_read_window(node, 2, false);
+    return tensor_squeeze(tensor_overlap_add(images(node, 1), torch_sizes(node, "output_size"), &window),
+                          torch_self(node)->rank == 2);
+}
+
 // The scale that was given for a spatial axis, or 0.
 static double given_scale(struct torch_node *node, int rank, int axis) {
     static const char *const names[] = {"scales_d", "scales_h", "scales_w"};
@@ -235,6 +241,7 @@ const struct torch_operator torch_window_operators[] = {
     {"avg_pool1d", import_average_pool, 1},
     {"avg_pool2d", import_average_pool, 2},
     {"avg_pool3d", import_average_pool, 3},
+    {"col2im", import_columns_to_image},
     {"conv1d conv2d conv3d convolution _convolution", import_convolution, false, TORCH_AUTOCAST},
     {"conv_transpose1d conv_transpose2d conv_transpose3d", import_convolution, true, TORCH_AUTOCAST},
     {"im2col", import_image_to_columns},

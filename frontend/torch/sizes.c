@@ -1,10 +1,11 @@
 // Reads the sizes that PyTorch writes as sympy's srepr, such as Mul(Integer(4), Symbol('s77', positive=True)).
+#include "frontend/tensor/control.h"
 #include "frontend/torch/importer.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEEPEST_FORMULA = 64, LARGEST_OPERAND = 200, LARGEST_POWER = 8 };
+enum { DEEPEST_FORMULA = 64, LARGEST_OPERAND = 200, LARGEST_POWER = 8, LARGEST_MEASURE = INT32_MAX };
 
 struct parser {
     struct index_pool *pool;
@@ -107,4 +108,22 @@ const struct index *torch_size(struct torch_importer *importer, struct torch_siz
     value = torch_parse_size(importer->builder->pool, size.formula, known_symbol, &importer->symbols);
     map_put_string(&importer->formulas, size.formula, value);
     return value;
+}
+
+struct tensor *torch_bind_number(struct torch_importer *importer, const struct torch_size *size, struct tensor *number,
+                                 const struct torch_range *range) {
+    struct tensor_builder *builder = importer->builder;
+    const char *symbol = size && number->dtype == DTYPE_I64 ? torch_bare_symbol(builder->arena, *size) : NULL;
+    if (!symbol)
+        return number;
+    range = range ? range : map_get_string(&importer->program->ranges, symbol);
+    if (!number->elements && range && range->low >= 0 && range->high <= LARGEST_MEASURE) {
+        const struct index *value = tensor_measure(number, index_constant(builder->pool, range->high), "value");
+        tensor_require(builder, index_add_by(value, range->low > 2 ? -range->low : 0),
+                       "an integer must be in the range that was set for it");
+        number = tensor_of_size(builder, DTYPE_I64, value);
+    }
+    if (number->elements && !map_get_string(&importer->symbols, symbol))
+        map_put_string(&importer->symbols, symbol, tensor_to_index(number, "an integer"));
+    return number;
 }

@@ -14,11 +14,16 @@ static const struct {
     {"ATen joining, repeating and padding", torch_shape_operators},
     {"ATen new tensors", torch_creation_operators},
     {"ATen indexing", torch_indexing_operators},
+    {"ATen scatters", torch_scatter_operators},
+    {"ATen running totals, sorting and selection", torch_order_operators},
     {"ATen reductions", torch_reduction_operators},
     {"ATen softmax and norms", torch_norm_operators},
     {"ATen products and attention", torch_product_operators},
     {"ATen convolution, pooling and resampling", torch_window_operators},
-    {"ATen sizes, assertions and subgraphs", torch_graph_operators},
+    {"ATen sampling", torch_sampling_operators},
+    {"ATen recurrent layers", torch_recurrent_operators},
+    {"ATen sizes, assertions and modes", torch_graph_operators},
+    {"PyTorch's control flow", torch_control_operators},
 };
 
 // Returns the length of the name at `*at`, after stepping over a space; 0 at the end.

@@ -1,0 +1,130 @@
+// Branches and loops, whose subgraphs are pure functions of their arguments.
+#include "frontend/tensor/control.h"
+#include "frontend/torch/importer.h"
+
+static const struct torch_graph *graph_argument(struct torch_node *node, const char *position) {
+    const struct torch_value *value = torch_argument(node, position);
+    if (!value || !value->graph)
+        tensor_fail(node->builder, "its argument %s must be a graph", position);
+    return value->graph;
+}
+
+// A list of tensors and numbers, which may be empty.
+static tensors operands_in(struct torch_node *node, const char *position) {
+    const struct torch_value *list = torch_list(node, position);
+    return list && list->count ? torch_tensors(node, position) : (tensors){0};
+}
+
+static void append(struct arena *arena, tensors *list, int count, struct tensor *const *more) {
+    for (int i = 0; i < count; i++)
+        VECTOR_PUSH(arena, list, more[i]);
+}
+
+// Returns the graph's `count` results, given `first` and then `rest`.
+static struct tensor **call(struct torch_node *node, const struct torch_graph *graph, tensors first, tensors rest,
+                            int count) {
+    struct torch_importer *importer = node->importer;
+    struct tensor_builder *builder = node->builder;
+    if (graph->inputs.count != first.count + rest.count || graph->outputs.count != count)
+        tensor_fail(builder, "its subgraph must have %d inputs and %d outputs", first.count + rest.count, count);
+    struct torch_value *inputs = ARENA_ARRAY(builder->arena, struct torch_value, graph->inputs.count);
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const struct torch_argument *input = &graph->inputs.items[i];
+        inputs[i] = (struct torch_value){input->kind, i < first.count ? first.items[i] : rest.items[i - first.count]};
+        if (input->kind == TORCH_TENSOR)
+            inputs[i].alias = torch_new_root(builder, inputs[i].tensor, torch_type_of(builder, graph, input->name));
+    }
+    // What is made inside a region cannot be used outside it.
+    struct map nonzeros = importer->nonzeros;
+    importer->nonzeros = (struct map){builder->arena};
+    const struct torch_value *outputs = torch_import_graph(importer, graph, graph->inputs.count, inputs);
+    importer->nonzeros = nonzeros;
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (inputs[i].alias && inputs[i].alias->writes)
+            tensor_fail(builder, "its subgraph changes an argument in place, which is not supported");
+    struct tensor **results = ARENA_ARRAY(builder->arena, struct tensor *, count);
+    for (int i = 0; i < count; i++) {
+        results[i] = outputs[i].tensor;
+        if (!results[i])
+            tensor_fail(builder, "its subgraph's results must be tensors or numbers");
+    }
+    return results;
+}
+
+static struct tensor **build_branch(void *state, bool taken) {
+    struct torch_node *node = state;
+    return call(node, graph_argument(node, taken ? "1" : "2"), operands_in(node, "3"), (tensors){0},
+                graph_argument(node, "1")->outputs.count);
+}
+
+static struct tensor *import_cond(struct torch_node *node) {
+    int count = graph_argument(node, "1")->outputs.count;
+    graph_argument(node, "2");
+    return torch_results(node, count, tensor_if(torch_self(node), count, build_branch, node));
+}
+
+struct loop {
+    struct torch_node *node;
+    const struct torch_graph *body, *condition;
+    tensors initial, sequences, shared;
+};
+
+static struct tensor *goes_on(const struct loop *loop, struct tensor **carried) {
+    return loop->condition
+               ? call(loop->node, loop->condition, (tensors){carried, loop->initial.count}, loop->shared, 1)[0]
+               : NULL;
+}
+
+static struct tensor *build_trip(void *state, const struct index *step, struct tensor *const *carried,
+                                 struct tensor **results) {
+    const struct loop *loop = state;
+    struct arena *arena = loop->node->builder->arena;
+    tensors own = {0};
+    append(arena, &own, loop->initial.count, carried);
+    for (int i = 0; i < loop->sequences.count; i++)
+        VECTOR_PUSH(arena, &own, tensor_at_step(loop->sequences.items[i], 0, step));
+    struct tensor **outputs = call(loop->node, loop->body, own, loop->shared, loop->body->outputs.count);
+    for (int i = 0; i < loop->body->outputs.count; i++)
+        results[i] = outputs[i];
+    return goes_on(loop, results);
+}
+
+enum loop_kind { WHILE, SCAN, MAP };
+
+static struct tensor *import_loop(struct torch_node *node) {
+    struct loop loop = {node, graph_argument(node, node->variant == WHILE ? "1" : "0")};
+    if (node->variant == WHILE)
+        loop.condition = graph_argument(node, "0");
+    else
+        loop.sequences = torch_tensors(node, node->variant == SCAN ? "2" : "1");
+    if (node->variant != MAP)
+        loop.initial = operands_in(node, node->variant == SCAN ? "1" : "2");
+    loop.shared = operands_in(node, node->variant == MAP ? "2" : "3");
+    int count = loop.body->outputs.count;
+    if (count < loop.initial.count)
+        tensor_fail(node->builder, "its body must return the %d values that it carries", loop.initial.count);
+    const struct index *trips = NULL;
+    for (int i = 0; i < loop.sequences.count; i++) {
+        const struct tensor *sequence = loop.sequences.items[i];
+        tensor_require_rank(sequence, 1, INDEX_MAX_RANK, "each sequence");
+        trips = trips ? tensor_require_equal(node->builder, trips, sequence->sizes[0], "the sequences' lengths")
+                      : sequence->sizes[0];
+    }
+    struct tensor_loop plan = {trips,
+                               NULL,
+                               goes_on(&loop, loop.initial.items),
+                               loop.initial.count,
+                               count - loop.initial.count,
+                               loop.initial.items,
+                               build_trip,
+                               &loop};
+    return torch_results(node, count, tensor_loop(node->builder, &plan));
+}
+
+const struct torch_operator torch_control_operators[] = {
+    {"higher_order.cond", import_cond},
+    {"higher_order.map_impl", import_loop, MAP},
+    {"higher_order.scan", import_loop, SCAN},
+    {"higher_order.while_loop", import_loop, WHILE},
+    {0},
+};
