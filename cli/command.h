@@ -18,6 +18,8 @@ enum flag {
     FLAG_BIND,
     FLAG_STATE,
     FLAG_EMIT,
+    FLAG_STRIP,
+    FLAG_DEPFILE,
     FLAG_NAIVE,
     FLAG_SET,
     FLAG_TUNING,
@@ -35,6 +37,7 @@ enum flag {
     FLAG_UPDATE,
     FLAG_RUNS,
     FLAG_JSON,
+    FLAG_HTML,
     FLAG_COUNT
 };
 
@@ -67,6 +70,10 @@ enum exit_status command_create_compiler(const struct invocation *invocation, st
 const char *command_model_path(const struct invocation *invocation);
 // Gives the compiler the operands after the first, which are [NAME=]FILE, as examples.
 enum exit_status command_add_examples(const struct invocation *invocation, stair_compiler *compiler);
+// Writes --depfile, after `compiler` has made `output`.
+enum exit_status command_write_depfile(const struct invocation *invocation, const stair_compiler *compiler,
+                                       const char *output);
+bool command_is_same_file(const char *first, const char *second);
 // Reads a flag that is a whole number from 1 to `most`. An absent one is 0.
 enum exit_status command_read_count(const struct invocation *invocation, enum flag flag, int most, int *count);
 // Opens --device, and says which one `auto` took.

@@ -111,6 +111,7 @@ static enum exit_status apply(struct arena *arena, stair_compiler *compiler, str
     case FLAG_OPERATOR: return add_operator(arena, compiler, given.value);
     case FLAG_KEEP_F32: return check(compiler, stair_compiler_keep_f32(compiler, given.value));
     case FLAG_EMIT: return check(compiler, stair_compiler_set_emit(compiler, given.value));
+    case FLAG_STRIP: return check(compiler, stair_compiler_set_strip(compiler, 1));
     case FLAG_NAIVE: return check(compiler, stair_compiler_set_optimization(compiler, 0));
     case FLAG_SHAPE: return set_shape(arena, compiler, given.value);
     case FLAG_DIM: return set_dimension(arena, compiler, given.value);
@@ -154,13 +155,15 @@ static const char *stem_of(struct arena *arena, const char *model) {
 
 // Text goes to standard output.
 static const char *default_output(struct arena *arena, const char *model, const char *stage) {
+    const char *stem = stem_of(arena, model);
+    if (stage && strcmp(stage, "object") == 0)
+        return arena_format(arena, "%s.o", stem);
     if (stage && strcmp(stage, "ptx") != 0 && strcmp(stage, "cubin") != 0)
         return "-";
-    const char *stem = stem_of(arena, model);
     return stage ? arena_format(arena, "%s_%s", stem, stage) : arena_format(arena, "%s.stair", stem);
 }
 
-static bool is_same_file(const char *first, const char *second) {
+bool command_is_same_file(const char *first, const char *second) {
     struct stat one, other;
     return stat(first, &one) == 0 && stat(second, &other) == 0 && S_ISREG(one.st_mode) && one.st_dev == other.st_dev &&
            one.st_ino == other.st_ino;
@@ -174,15 +177,21 @@ enum exit_status command_compile(const struct invocation *invocation) {
     const char *model = command_model_path(invocation), *output = invocation->last[FLAG_OUTPUT];
     if (!output)
         output = default_output(invocation->arena, model, invocation->last[FLAG_EMIT]);
-    if (is_same_file(model, output))
+    if (command_is_same_file(model, output))
         return report_usage("the output '%s' would replace the model; name another with -o", output);
+    const char *depfile = invocation->last[FLAG_DEPFILE];
+    if (depfile && (command_is_same_file(model, depfile) || strcmp(depfile, output) == 0))
+        return report_usage("--depfile '%s' would replace the model or the output; name another file", depfile);
     for (int i = 0; i < invocation->flags.count; i++)
-        if (invocation->flags.items[i].flag == FLAG_TUNING && is_same_file(invocation->flags.items[i].value, output))
+        if (invocation->flags.items[i].flag == FLAG_TUNING &&
+            command_is_same_file(invocation->flags.items[i].value, output))
             return report_usage("the output '%s' would replace the tuning file; name another with -o", output);
     stair_compiler *compiler = NULL;
     enum exit_status status = command_create_compiler(invocation, &compiler);
     if (status == EXIT_DONE)
         status = check(compiler, stair_compiler_compile(compiler, model, output));
+    if (status == EXIT_DONE && depfile)
+        status = command_write_depfile(invocation, compiler, output);
     stair_compiler_destroy(compiler);
     return status;
 }
@@ -213,7 +222,7 @@ enum exit_status command_tune(const struct invocation *invocation) {
     const char *model = command_model_path(invocation), *output = invocation->last[FLAG_OUTPUT];
     if (!output)
         output = arena_format(invocation->arena, "%s.tuning.json", stem_of(invocation->arena, model));
-    if (is_same_file(model, output))
+    if (command_is_same_file(model, output))
         return report_usage("the output '%s' would replace the model; name another with -o", output);
     stair_compiler *compiler = NULL;
     int candidates = 0;

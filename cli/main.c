@@ -43,7 +43,10 @@ static const struct flag_row {
     [FLAG_DIM] = {"--dim", "NAME=N|MIN..MAX[:TYPICAL]", COMPILING, "fix or bound a named dimension"},
     [FLAG_BIND] = {"--bind", "INPUT=FILE", COMPILING, "turn an input into a constant"},
     [FLAG_STATE] = {"--state", "OUTPUT=INPUT", COMPILE | TUNE, "feed an output to the next run; * matches any text"},
-    [FLAG_EMIT] = {"--emit", "STAGE", COMPILE, "stop at graph, loop, tile, thread, llvm, ptx or cubin"},
+    [FLAG_EMIT] = {"--emit", "STAGE", COMPILE,
+                   "stop at graph, loop, tile, thread, llvm, ptx or cubin; or write an object"},
+    [FLAG_STRIP] = {"--strip", NULL, COMPILE, "leave out the IR and the reasons that `stair inspect --html` shows"},
+    [FLAG_DEPFILE] = {"--depfile", "FILE", COMPILE, "list the files that were read, as a Makefile rule"},
     [FLAG_NAIVE] = {"-O0", NULL, COMPILING | OPT, "use the naive, unfused lowering"},
     [FLAG_SET] = {"--set", "KEY=VALUE", COMPILING | OPT, "override a choice of the lowering"},
     [FLAG_OPERATOR] = {"--op", "NAME=FILE", COMPILING | OPT,
@@ -64,6 +67,7 @@ static const struct flag_row {
     [FLAG_UPDATE] = {"--update", NULL, TEST, "write the results as the expected outputs"},
     [FLAG_RUNS] = {"--runs", "N", BENCH, "how many runs to time"},
     [FLAG_JSON] = {"--json", NULL, INSPECT | BENCH | COMPARE, "print JSON"},
+    [FLAG_HTML] = {"--html", "FILE", INSPECT, "write a page with the graph, the plots and each kernel's text"},
 };
 
 enum exit_status command_read_count(const struct invocation *invocation, enum flag flag, int most, int *count) {

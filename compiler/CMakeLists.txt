@@ -4,10 +4,15 @@ add_library(Stair::compiler ALIAS stair_compiler)
 stair_expose_folder(stair_compiler compiler)
 target_include_directories(stair_compiler INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 find_library(STAIR_JSON_C libjson-c.a REQUIRED)
+find_library(STAIR_ZSTD libzstd.a REQUIRED)
 target_link_libraries(stair_compiler PRIVATE stair_frontend stair_lower stair_codegen stair_ir stair_runtime
-                                             ${STAIR_JSON_C})
+                                             ${STAIR_JSON_C} ${STAIR_ZSTD})
 target_link_options(stair_compiler PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(stair_compiler PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+
+include(StairEmbed)
+file(GLOB page_files CONFIGURE_DEPENDS page/*.html page/*.css page/*.js)
+stair_embed(stair_compiler ${page_files})
 
 # GNU ld takes several times as long over LLVM's archives.
 include(CheckLinkerFlag)

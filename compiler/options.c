@@ -20,7 +20,7 @@
             return compiler_out_of_memory(compiler);                                                                   \
     } while (0)
 
-static const char *const emit_names[] = {"graph", "loop", "tile", "thread", "llvm", "ptx", "cubin"};
+static const char *const emit_names[] = {"graph", "loop", "tile", "thread", "llvm", "ptx", "cubin", "object"};
 
 const char *compiler_emit_name(enum emit emit) {
     return emit == EMIT_ARTIFACT ? "an artifact" : emit_names[emit];
@@ -206,8 +206,14 @@ stair_status stair_compiler_set_emit(stair_compiler *compiler, const char *stage
     BEGIN_OPTION(compiler, true);
     int found = stage ? find_name(emit_names, COUNT_OF(emit_names), stage) : EMIT_ARTIFACT;
     if (found < 0)
-        return refuse(compiler, "cannot emit '%s'; use graph, loop, tile, thread, llvm, ptx or cubin", stage);
+        return refuse(compiler, "cannot emit '%s'; use graph, loop, tile, thread, llvm, ptx, cubin or object", stage);
     compiler->emit = (enum emit)found;
+    return STAIR_OK;
+}
+
+stair_status stair_compiler_set_strip(stair_compiler *compiler, int strips) {
+    BEGIN_OPTION(compiler, true);
+    compiler->strips = strips != 0;
     return STAIR_OK;
 }
 
@@ -355,6 +361,10 @@ stair_status stair_compiler_add_example(stair_compiler *compiler, const char *na
                                         const int64_t *shape, const void *data) {
     BEGIN_OPTION(compiler, shape || rank <= 0);
     return add_input(compiler, (struct import_input){IMPORT_EXAMPLE, name, rank, shape, (enum dtype)dtype, data});
+}
+
+const char *stair_compiler_data_file(const stair_compiler *compiler, int index) {
+    return compiler && index >= 0 && index < compiler->data_files.count ? compiler->data_files.items[index] : NULL;
 }
 
 int stair_compiler_example_of(const stair_compiler *compiler, const char *input) {

@@ -10,7 +10,17 @@
 #include <stair/compiler.h>
 
 // The first four are the IR's levels, with the same numbers.
-enum emit { EMIT_GRAPH, EMIT_LOOP, EMIT_TILE, EMIT_THREAD, EMIT_LLVM, EMIT_PTX, EMIT_CUBIN, EMIT_ARTIFACT };
+enum emit {
+    EMIT_GRAPH,
+    EMIT_LOOP,
+    EMIT_TILE,
+    EMIT_THREAD,
+    EMIT_LLVM,
+    EMIT_PTX,
+    EMIT_CUBIN,
+    EMIT_OBJECT,
+    EMIT_ARTIFACT
+};
 
 struct stair_compiler {
     struct arena arena;
@@ -26,10 +36,12 @@ struct stair_compiler {
     VECTOR(struct custom_operator) operators; // Only their names and paths.
     VECTOR(struct state_pattern) states;
     enum emit emit;
-    bool skips_cubins, is_paranoid;
+    bool strips, skips_cubins, is_paranoid;
     toolkit_folders toolkits;
     VECTOR(struct import_input) inputs;
     VECTOR(struct import_dimension) dimensions;
+
+    VECTOR(const char *) data_files; // Those that the last compile mapped.
 
     // If set, stands in for ir_run_pipeline.
     struct ir_module *(*lower)(void *context, struct ir_module *module, const struct ir_pipeline *pipeline,

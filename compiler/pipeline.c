@@ -2,13 +2,17 @@
 #include "compiler/pipeline.h"
 
 #include "compiler/keep.h"
+#include "compiler/listing.h"
+#include "compiler/object.h"
 #include "compiler/operators.h"
 #include "compiler/tuning_file.h"
 #include "compiler/writer.h"
 #include "frontend/onnx.h"
 #include "frontend/torch.h"
+#include "ir/source.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "runtime/container.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +29,8 @@ struct job {
     struct mapped_file file;
     struct json_file operator_file;
     struct writer writer;
+    // NULL if none is made.
+    struct listing *listing;
 };
 
 static bool refuse_options(struct job *job, const char *message) {
@@ -91,10 +97,17 @@ static bool check_options_for_text(struct job *job, const struct ir_module *modu
     return true;
 }
 
-static struct ir_module *read_file(struct job *job) {
+static bool open_input(struct job *job) {
     compiler_progress(job->compiler, "reading the model", 0, 0);
-    if (!file_map(&job->file, job->input, job->error)) {
-        job->failure = STAIR_ERROR_FILE;
+    if (file_map(&job->file, job->input, job->error))
+        return true;
+    job->failure = STAIR_ERROR_FILE;
+    return false;
+}
+
+static struct ir_module *read_file(struct job *job) {
+    if (container_is_artifact(&job->file)) {
+        error_set(job->error, "%s is compiled already; only --emit object takes an artifact", job->input);
         return NULL;
     }
     if (!ir_is_text(job->file.bytes, job->file.size))
@@ -135,6 +148,11 @@ static struct ir_module *lower(struct job *job, struct ir_module *module, enum i
     struct lower_options options = options_for(job, module, variant);
     struct ir_pipeline pipeline = lower_pipeline(module->level, level, &options);
     pipeline.paranoid |= job->compiler->is_paranoid;
+    if (job->listing) {
+        listing_begin_variant(job->listing, module);
+        pipeline.observe = listing_add_level;
+        pipeline.state = job->listing;
+    }
     compiler_progress(job->compiler, "lowering", 0, 0);
     struct ir_module *lowered = job->compiler->lower
                                     ? job->compiler->lower(job->compiler->lower_context, module, &pipeline, job->error)
@@ -155,7 +173,7 @@ static const struct codegen_kernel *generate_code(struct job *job, const struct 
     struct codegen_options options = {CODEGEN_CUBIN, show_kernel_progress, compiler, compiler->toolkits};
     if (compiler->emit == EMIT_LLVM)
         options.goal = CODEGEN_LLVM;
-    else if (compiler->emit == EMIT_PTX || (compiler->emit == EMIT_ARTIFACT && compiler->skips_cubins))
+    else if (compiler->emit == EMIT_PTX || (compiler->emit >= EMIT_OBJECT && compiler->skips_cubins))
         options.goal = CODEGEN_PTX;
     const struct codegen_kernel *code = codegen_compile(module, &options, &job->context.arena, job->error);
     for (int i = 0; code && i < module->kernels.count; i++)
@@ -206,7 +224,14 @@ static bool check_emit(struct job *job, const struct ir_module *module) {
     return true;
 }
 
-static bool compile(struct job *job) {
+static bool write_artifact(struct job *job, const struct compiled_module *compiled, int count) {
+    struct writer *writer = &job->writer;
+    if (job->listing)
+        writer->listing = listing_finish(job->listing, &writer->listing_bytes, job->error);
+    return (!job->listing || writer->listing) && writer_write_artifact(writer, compiled, count, job->output);
+}
+
+static bool compile_model(struct job *job) {
     enum emit emit = job->compiler->emit;
     struct ir_module *model = read_module(job);
     if (!model || !check_emit(job, model))
@@ -216,6 +241,9 @@ static bool compile(struct job *job) {
         struct ir_module *lowered = (int)emit == (int)model->level ? model : lower(job, model, (enum ir_level)emit, 0);
         return lowered && write_module(job, lowered);
     }
+    // An artifact that goes to an open file is run and dropped, and nobody inspects it.
+    if (emit >= EMIT_OBJECT && !job->compiler->strips && !job->writer.output.is_open)
+        job->listing = listing_create(&job->context.arena, model);
     int count = job->compiler->gpus.count ? job->compiler->gpus.count : 1;
     struct compiled_module *compiled = ARENA_ARRAY(&job->context.arena, struct compiled_module, count);
     for (int i = 0; i < count; i++) {
@@ -226,8 +254,39 @@ static bool compile(struct job *job) {
     }
     if (emit == EMIT_LLVM)
         return write_llvm(job, compiled);
-    return (emit == EMIT_ARTIFACT ? writer_write_artifact : writer_write_folder)(&job->writer, compiled, count,
-                                                                                 job->output);
+    return emit >= EMIT_OBJECT ? write_artifact(job, compiled, count)
+                               : writer_write_folder(&job->writer, compiled, count, job->output);
+}
+
+static bool wrap_artifact(struct job *job) {
+    const struct stair_compiler *compiler = job->compiler;
+    stair_model *model = NULL;
+    stair_status status = stair_model_load_bytes(NULL, job->file.bytes, job->file.size, &model);
+    stair_model_destroy(model);
+    if (status != STAIR_OK) {
+        job->failure = status;
+        return error_set(job->error, "%s: %s", job->input, stair_last_error());
+    }
+    if (compiler->gpus.count || compiler->lowering.precision != PRECISION_MODEL || compiler->dimensions.count ||
+        compiler->inputs.count || compiler->lowering.tuned_count || compiler->lowering.naive || compiler->strips)
+        compiler_warn(compiler, "an artifact goes into an object as it is; the compile options are ignored");
+    return writer_wrap_artifact(&job->writer, &job->file, job->output);
+}
+
+static bool compile(struct job *job) {
+    struct stair_compiler *compiler = job->compiler;
+    bool is_object = compiler->emit == EMIT_OBJECT;
+    compiler->data_files.count = 0;
+    if (is_object && !object_check_path(&job->context.arena, job->output, job->error)) {
+        job->failure = STAIR_ERROR_ARGUMENT;
+        return false;
+    }
+    if (!open_input(job) || !(is_object && container_is_artifact(&job->file) ? wrap_artifact(job) : compile_model(job)))
+        return false;
+    const char *path = NULL;
+    for (int i = 0; (path = ir_source_path(&job->context, i)); i++)
+        VECTOR_PUSH(&compiler->arena, &compiler->data_files, arena_string(&compiler->arena, path));
+    return true;
 }
 
 static bool run_passes(struct job *job) {
@@ -245,7 +304,7 @@ static bool run_passes(struct job *job) {
     }
     if (job->compiler->gpus.count > 1)
         return refuse_options(job, "passes run for one architecture; give --arch just one");
-    struct ir_module *module = read_module(job);
+    struct ir_module *module = open_input(job) ? read_module(job) : NULL;
     if (module && passes.count > 0) {
         struct lower_options options = options_for(job, module, 0);
         module = ir_run_pipeline(module, &(struct ir_pipeline){passes.items, passes.count, &options, true}, job->error);

@@ -258,7 +258,11 @@ static void add_node(struct serialiser *serialiser, const struct ir_node *node) 
         serialiser->zeroed_bytes =
             index_round_up(add_slice(serialiser, node, PLAN__BUFFER__KIND__ZEROED, serialiser->zeroed_bytes), 16);
         break;
-    case OP_NOTE: VECTOR_PUSH(serialiser->arena, &serialiser->notes, (char *)node->name); break;
+    case OP_NOTE:
+        // Those with a topic are many, and go into the listing.
+        if (!*node->note.topic)
+            VECTOR_PUSH(serialiser->arena, &serialiser->notes, (char *)node->name);
+        break;
     case OP_LAUNCH: add_launch(serialiser, node); break;
     case OP_LAUNCH_EXTERNAL: add_external_launch(serialiser, node); break;
     case OP_MEASURE: add_measure(serialiser, node); break;
@@ -360,6 +364,8 @@ static void add_kernels(struct serialiser *serialiser, const struct ir_module *m
         Plan__Kernel *kernel = PLAN_NEW(serialiser->arena, Plan__Kernel, PLAN__KERNEL__INIT);
         kernel->name = (char *)function->name;
         kernel->schedule = function->schedule ? (char *)function->schedule : "";
+        if (function->rows)
+            kernel->tile = arena_format(serialiser->arena, "%dx%d", function->rows, function->columns);
         kernel->n_block = COUNT_OF(block);
         kernel->block = ARENA_COPY(serialiser->arena, uint32_t, block, COUNT_OF(block));
         kernel->shared_bytes = (uint32_t)function->shared_bytes;

@@ -1,6 +1,7 @@
 // Writes compiled modules to disk. Weights are evaluated and written one at a time, so a model is never held whole.
 #include "compiler/writer.h"
 
+#include "compiler/object.h"
 #include "compiler/plan_builder.h"
 #include "compiler/plan_json.h"
 #include "compiler/weights.h"
@@ -78,11 +79,29 @@ static const char *needed_features(struct arena *arena, const struct ir_module *
     return text_string(&names) + (names.length > 0);
 }
 
+static bool open_artifact(struct writer *writer, const char *path) {
+    bool is_object = writer->compiler->emit == EMIT_OBJECT;
+    return writer->output.is_open ||
+           (is_object ? object_begin : output_open)(&writer->output, path, &writer->compiler->error);
+}
+
+static bool commit_artifact(struct writer *writer) {
+    struct error *error = &writer->compiler->error;
+    return writer->compiler->emit == EMIT_OBJECT ? object_commit(writer->arena, &writer->output, error)
+                                                 : output_commit(&writer->output, error);
+}
+
+bool writer_wrap_artifact(struct writer *writer, const struct mapped_file *artifact, const char *path) {
+    return open_artifact(writer, path) &&
+           output_write(&writer->output, artifact->bytes, artifact->size, &writer->compiler->error) &&
+           commit_artifact(writer);
+}
+
 bool writer_write_artifact(struct writer *writer, const struct compiled_module *modules, int count, const char *path) {
     struct error *error = &writer->compiler->error;
     struct container_writer *container = container_writer_create(writer->arena, &writer->output, error);
     struct plan_builder builder;
-    if ((!writer->output.is_open && !output_open(&writer->output, path, error)) ||
+    if (!open_artifact(writer, path) ||
         !container_begin(container, needed_features(writer->arena, modules[0].module)) ||
         !add_variants(writer, &builder, container, modules, count))
         return false;
@@ -90,9 +109,12 @@ bool writer_write_artifact(struct writer *writer, const struct compiled_module *
         if (!add_code(writer->arena, container, builder.variants.items[i], modules[i].code))
             return false;
     Plan__Plan plan = plan_builder_finish(&builder);
+    plan.listing = writer->listing ? container_add(container, writer->listing, writer->listing_bytes) : NULL;
+    if (writer->listing && !plan.listing)
+        return false;
     // What the runtime would refuse is better refused here.
     return plan_validate(&plan, writer->output.size, error) && container_finish(container, &plan) &&
-           output_commit(&writer->output, error);
+           commit_artifact(writer);
 }
 
 static bool write_kernels(struct writer *writer, const Plan__Plan *plan, const Plan__Variant *variant,

@@ -1,4 +1,5 @@
-// Writes compiled modules as an artifact, or as a folder of kernels with their plan and weights.
+// Writes compiled modules as an artifact, which may be inside an object file, or as a folder of kernels with their plan
+// and weights.
 #ifndef STAIR_COMPILER_WRITER_H
 #define STAIR_COMPILER_WRITER_H
 
@@ -22,10 +23,15 @@ struct writer {
     struct output_file output;
     struct folder_update folder;
     void *weight;
+    // What listing_finish gave, or NULL.
+    const void *listing;
+    size_t listing_bytes;
 };
 
 // Failures are in the compiler's error.
 bool writer_write_artifact(struct writer *writer, const struct compiled_module *modules, int count, const char *path);
+// Writes the bytes of an artifact that exists as an object.
+bool writer_wrap_artifact(struct writer *writer, const struct mapped_file *artifact, const char *path);
 bool writer_write_folder(struct writer *writer, const struct compiled_module *modules, int count, const char *path);
 void writer_release(struct writer *writer);
 

@@ -415,11 +415,6 @@ void ir_print_kernel_key(struct text *text, const struct ir_function *kernel) {
     print_kernel(text, kernel, false);
 }
 
-void ir_print_kernel(struct text *text, const struct ir_function *kernel) {
-    text_format(text, "kernel %s", kernel->name);
-    print_kernel(text, kernel, true);
-}
-
 void ir_print_located_nodes(struct arena *arena, const struct ir_module *graph,
                             void (*take)(void *state, const struct ir_node *node, const char *text), void *state) {
     struct text line = {arena};

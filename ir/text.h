@@ -9,10 +9,8 @@
 void ir_print_module(struct text *text, const struct ir_module *module);
 // Prints a kernel without its name or source locations: equal text means an interchangeable kernel.
 void ir_print_kernel_key(struct text *text, const struct ir_function *kernel);
-// Prints a kernel as its module does.
-void ir_print_kernel(struct text *text, const struct ir_function *kernel);
 // Calls `take` with the text of each node of a graph that has a location and operands, numbered as in the module's
-// text. Constants are left out, so no weight and no path of a file is in any of it.
+// text. Constants have no operands, so no weight is in any of it.
 void ir_print_located_nodes(struct arena *arena, const struct ir_module *graph,
                             void (*take)(void *state, const struct ir_node *node, const char *text), void *state);
 // Adds a location, unless it is NULL, to a `sources` attribute, which has one to a line.

@@ -1,6 +1,7 @@
 // Reports a profile as JSON, beside the device's peak rates. Every number is whole, so no locale can change one.
 #include "runtime/profile.h"
 
+#include "runtime/work.h"
 #include "support/text.h"
 
 #include <inttypes.h>
@@ -14,12 +15,12 @@ static const struct rates {
 } known_rates[] = {{75, 128, 1024}, {80, 128, 2048},  {86, 256, 1024}, {89, 256, 1024},
                    {90, 256, 4096}, {100, 256, 8192}, {120, 256, 1024}};
 
-static const char *const unit_names[] = {"f32", "tf32", "f16", "bf16"};
+enum { RATED_UNITS = PLAN__KERNEL__UNIT__TENSOR_BF16 + 1 };
 
 // Zero stands for a value that is not known.
 struct peaks {
     int clock_khz, memory_clock_khz, bus_bits, cache_bytes;
-    int per_cycle[COUNT_OF(unit_names)];
+    int per_cycle[RATED_UNITS];
 };
 
 struct report {
@@ -65,8 +66,8 @@ static void put_peaks(struct text *json, const struct stair_device *device) {
     // The memory moves data on both edges of the clock that the driver reports.
     put_number(json, "bytes_per_second", (int64_t)peaks.memory_clock_khz * 1000 * 2 * peaks.bus_bits / 8);
     text_put(json, ", \"flops_per_second\": {");
-    for (size_t i = 0; i < COUNT_OF(unit_names); i++)
-        text_format(json, "%s\"%s\": %" PRId64, i ? ", " : "", unit_names[i],
+    for (size_t i = 0; i < RATED_UNITS; i++)
+        text_format(json, "%s\"%s\": %" PRId64, i ? ", " : "", work_unit_name((Plan__Kernel__Unit)i),
                     (int64_t)peaks.clock_khz * 1000 * device->multiprocessors * peaks.per_cycle[i]);
     text_put(json, "}}");
 }
@@ -87,12 +88,11 @@ static void put_latency(struct text *json, const struct profile *profile) {
 
 // With no kernel, the row is that of the copies and fills.
 static void put_row(struct text *json, const Plan__Kernel *kernel, const struct profile_row *row, bool is_timed) {
-    unsigned unit = kernel ? (unsigned)kernel->unit : PLAN__KERNEL__UNIT__CORES;
     text_put(json, "{\"name\": ");
     text_quote(json, kernel ? kernel->name : "(copies and fills)");
     text_put(json, ", \"schedule\": ");
     text_quote(json, kernel ? kernel->schedule : "");
-    text_format(json, ", \"unit\": \"%s\"", unit < COUNT_OF(unit_names) ? unit_names[unit] : "unknown");
+    text_format(json, ", \"unit\": \"%s\"", work_unit_name(kernel ? kernel->unit : PLAN__KERNEL__UNIT__CORES));
     put_number(json, "launches", row->launches);
     put_number(json, "bytes", row->bytes);
     put_number(json, "distinct_bytes", row->footprint);

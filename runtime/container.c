@@ -43,6 +43,11 @@ static bool starts_with(const struct mapped_file *file, const char *text) {
     return file->size >= strlen(text) && memcmp(file->bytes, text, strlen(text)) == 0;
 }
 
+bool container_is_artifact(const struct mapped_file *file) {
+    return file->size >= sizeof current_header.magic &&
+           memcmp(file->bytes, current_header.magic, sizeof current_header.magic) == 0;
+}
+
 static bool check_magic(const struct mapped_file *file, struct error *error) {
     size_t compared = file->size < sizeof current_header.magic ? file->size : sizeof current_header.magic;
     if (file->size == 0)

@@ -14,6 +14,8 @@
 
 enum { CONTAINER_VERSION = 1, CONTAINER_ALIGNMENT = 256, CONTAINER_HEADER_BYTES = 16, CONTAINER_TRAILER_BYTES = 24 };
 
+// Whether the file begins as an artifact does.
+bool container_is_artifact(const struct mapped_file *file);
 // Checks the header and the checksum, and finds the plan. Blobs must end at or before `*plan_offset`.
 bool container_open(const struct mapped_file *file, size_t *plan_offset, size_t *plan_bytes, struct error *error);
 

@@ -1,6 +1,7 @@
 // Describes a model as JSON. Counts and sizes that depend on the shapes are given for the typical ones.
 #include "runtime/model.h"
 
+#include "runtime/work.h"
 #include "support/dtype.h"
 #include "support/text.h"
 
@@ -12,7 +13,7 @@
 enum { MAX_EXPRESSION_DEPTH = 8 };
 
 struct kernel_use {
-    int64_t launches;
+    int64_t launches, bytes, flops;
     struct text sources;
 };
 
@@ -21,6 +22,7 @@ struct description {
     struct text json;
     struct plan_values values;
     int64_t launches;
+    const Plan__Variant *variant;
     struct kernel_use *kernels;
 };
 
@@ -93,11 +95,24 @@ static void put_dimensions(struct text *json, const Plan__Plan *plan) {
     }
 }
 
+// The schedule of a product or of attention has the tile as its second word.
+static const char *tile_of(struct arena *arena, const Plan__Kernel *kernel) {
+    const char *word = strchr(kernel->schedule, ' ');
+    if (kernel->tile[0] || !word)
+        return kernel->tile;
+    size_t length = strspn(word + 1, "0123456789x");
+    return memchr(word + 1, 'x', length) ? arena_substring(arena, word + 1, length) : "";
+}
+
 static void put_kernel(struct text *json, const Plan__Kernel *kernel, const struct kernel_use *use) {
     text_put(json, "{\"name\": ");
     text_quote(json, kernel->name);
     text_put(json, ", \"schedule\": ");
     text_quote(json, kernel->schedule);
+    text_put(json, ", \"tile\": ");
+    text_quote(json, tile_of(json->arena, kernel));
+    text_format(json, ", \"unit\": \"%s\", \"bytes\": %" PRId64 ", \"flops\": %" PRId64, work_unit_name(kernel->unit),
+                use->bytes, use->flops);
     text_format(json,
                 ", \"launches\": %" PRId64 ", \"threads\": %u, \"registers\": %u, \"shared_bytes\": %u, "
                 "\"spill_bytes\": %u, \"ptx_bytes\": %" PRIu64 ", \"cubin_bytes\": %" PRIu64 ", \"sources\": [",
@@ -111,8 +126,12 @@ static void put_kernel(struct text *json, const Plan__Kernel *kernel, const stru
 static stair_status count_step(void *context, const Plan__Step *step) {
     struct description *description = context;
     description->launches += step->kind != PLAN__STEP__KIND__REQUIRE;
-    if (step->kind == PLAN__STEP__KIND__LAUNCH)
-        description->kernels[step->kernel].launches++;
+    if (step->kind != PLAN__STEP__KIND__LAUNCH)
+        return STAIR_OK;
+    struct kernel_use *use = &description->kernels[step->kernel];
+    use->launches++;
+    work_add(&use->bytes, work_launch_bytes(&description->values, description->variant, step));
+    work_add(&use->flops, step->flops ? description->values.expressions[step->flops] : 0);
     return STAIR_OK;
 }
 
@@ -170,6 +189,7 @@ static void put_arms(struct text *json, const Plan__Variant *variant) {
 static stair_status put_variant(struct description *description, const Plan__Variant *variant) {
     struct text *json = &description->json;
     description->launches = 0;
+    description->variant = variant;
     description->kernels = ARENA_ARRAY(&description->arena, struct kernel_use, variant->n_kernels);
     for (size_t i = 0; i < variant->n_steps; i++)
         add_sources(description, variant->steps[i]);

@@ -2,6 +2,7 @@
 #include "runtime/profile.h"
 
 #include "runtime/stopwatch.h"
+#include "runtime/work.h"
 
 #include <stdlib.h>
 
@@ -11,26 +12,12 @@ static size_t row_of(const Plan__Variant *variant, const Plan__Step *step) {
     return step->kind == PLAN__STEP__KIND__LAUNCH ? step->kernel : variant->n_kernels;
 }
 
-// A stored plan may hold any number, so sums stop at the largest.
-static void add(int64_t *sum, int64_t term) {
-    if (term > 0 && __builtin_add_overflow(*sum, term, sum))
-        *sum = INT64_MAX;
-}
-
 struct counter {
     struct profile *profile;
     const struct stair_executor *executor;
     // By row, then by buffer.
     bool *is_in_footprint;
 };
-
-static bool takes_earlier(const Plan__Step *step, size_t place) {
-    for (size_t i = 0; i < place; i++)
-        if (step->arguments[i]->kind != PLAN__ARGUMENT__KIND__INTEGER &&
-            step->arguments[i]->buffer == step->arguments[place]->buffer)
-            return true;
-    return false;
-}
 
 static stair_status count_step(void *context, const Plan__Step *step) {
     const struct counter *counter = context;
@@ -42,14 +29,14 @@ static stair_status count_step(void *context, const Plan__Step *step) {
     bool *is_in_footprint = counter->is_in_footprint + row_of(variant, step) * variant->n_buffers;
     bool is_launch = step->kind == PLAN__STEP__KIND__LAUNCH;
     row->launches++;
-    add(&row->flops, step->flops ? values[step->flops] : 0);
+    work_add(&row->flops, step->flops ? values[step->flops] : 0);
     for (size_t i = 0; i < step->n_arguments; i++) {
         const Plan__Argument *argument = step->arguments[i];
-        if (argument->kind == PLAN__ARGUMENT__KIND__INTEGER || (is_launch && takes_earlier(step, i)))
+        if (argument->kind == PLAN__ARGUMENT__KIND__INTEGER || (is_launch && !work_is_new_buffer(step, i)))
             continue;
         int64_t bytes = is_launch ? counter->executor->buffers[argument->buffer].bytes : values[step->value];
-        add(&row->bytes, bytes);
-        add(&row->footprint, is_in_footprint[argument->buffer] ? 0 : bytes);
+        work_add(&row->bytes, bytes);
+        work_add(&row->footprint, is_in_footprint[argument->buffer] ? 0 : bytes);
         is_in_footprint[argument->buffer] = true;
     }
     return STAIR_OK;

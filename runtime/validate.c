@@ -204,6 +204,8 @@ bool plan_validate(const Plan__Plan *plan, uint64_t blob_limit, struct error *er
     for (size_t i = 0; i < plan->n_weights; i++)
         check_blob(&validator, plan->weights[i]);
     check_states(&validator);
+    if (plan->listing)
+        check_blob(&validator, plan->listing);
     expect(&validator, plan->n_variants > 0, "there is code for no architecture");
     for (size_t i = 0; i < plan->n_variants; i++)
         check_variant(&validator, plan->variants[i]);

@@ -55,6 +55,32 @@ void text_quote(struct text *text, const char *string) {
     text_put(text, "\"");
 }
 
+// The length of the UTF-8 character at `at`, or 0 if there is none.
+static size_t character_length(const unsigned char *at) {
+    if (at[0] < 0x80)
+        return at[0] != 0;
+    size_t length = at[0] < 0xc2 || at[0] > 0xf4 ? 0 : at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : 4;
+    // These bounds keep out overlong forms, surrogates and what lies past U+10FFFF.
+    unsigned low = at[0] == 0xe0 ? 0xa0 : at[0] == 0xf0 ? 0x90 : 0x80;
+    unsigned high = at[0] == 0xed ? 0x9f : at[0] == 0xf4 ? 0x8f : 0xbf;
+    for (size_t i = 1; i < length; i++, low = 0x80, high = 0xbf)
+        if (at[i] < low || at[i] > high)
+            return 0;
+    return length;
+}
+
+void text_put_valid_json(struct text *text, const char *json) {
+    for (const unsigned char *at = (const unsigned char *)json; *at;) {
+        size_t valid = 0;
+        for (size_t length = 0; (length = character_length(at + valid));)
+            valid += length;
+        text_append(text, (const char *)at, valid);
+        at += valid;
+        if (*at)
+            text_format(text, "\\\\x%02x", *at++);
+    }
+}
+
 const char *text_string(const struct text *text) {
     return text->bytes ? text->bytes : "";
 }

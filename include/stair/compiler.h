@@ -35,8 +35,13 @@ STAIR_API stair_status stair_compiler_keep_f32(stair_compiler *compiler, const c
 // Level 0 is the naive, unfused lowering. The default, 1, is everything.
 STAIR_API stair_status stair_compiler_set_optimization(stair_compiler *compiler, int level);
 // Instead of an artifact: "graph", "loop", "tile", "thread" or "llvm" writes text, and "ptx" or "cubin" a folder of
-// kernels with plan.json and the packed weights. NULL returns to an artifact.
+// kernels with plan.json and the packed weights. "object" writes NAME.o, an ELF object that holds the artifact, and
+// beside it NAME.h, which declares NAME_artifact_load(); the model may then be an artifact too. NULL returns to an
+// artifact.
 STAIR_API stair_status stair_compiler_set_emit(stair_compiler *compiler, const char *stage);
+// If not 0, leaves out the artifact's listing: each kernel's IR and the reasons of fusion, which only
+// stair_compiler_write_page reads.
+STAIR_API stair_status stair_compiler_set_strip(stair_compiler *compiler, int strips);
 // Overrides a choice of the lowering, for tests and tuning. Keys may change between releases.
 STAIR_API stair_status stair_compiler_set_option(stair_compiler *compiler, const char *key, const char *value);
 // Reads a file from stair_compiler_tune. A later file's entry replaces an earlier one for the same kernel. A file that
@@ -100,6 +105,11 @@ STAIR_API void stair_compiler_on_progress(stair_compiler *compiler, stair_progre
 
 // `model` is the path of an ONNX file or of IR text at any level; the content decides.
 STAIR_API stair_status stair_compiler_compile(stair_compiler *compiler, const char *model, const char *output);
+// The path of each file that the last compile took weights or code from, such as ONNX external data, counting from 0;
+// NULL after the last.
+STAIR_API const char *stair_compiler_data_file(const stair_compiler *compiler, int index);
+// Writes what `stair inspect --html` does: one self-contained page that shows the artifact at the path `artifact`.
+STAIR_API stair_status stair_compiler_write_page(stair_compiler *compiler, const char *artifact, const char *output);
 // Reads IR text, verifies it, runs a comma-separated list of passes (NULL for none) and writes IR text.
 STAIR_API stair_status stair_compiler_run_passes(stair_compiler *compiler, const char *input, const char *passes,
                                                  const char *output);

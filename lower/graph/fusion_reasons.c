@@ -39,11 +39,8 @@ static const char *name_of(const struct ir_node *node) {
 
 static void note(struct fusion *fusion, const char *topic, const struct ir_node *node, enum reason reason,
                  const struct ir_node *reader) {
-    if (ir_ops[OP_NOTE].attributes[3].name)
-        ir_emit(&fusion->host,
-                (struct ir_node){
-                    OP_NOTE, .location = name_of(node),
-                    .attributes = {{.string = messages[reason]}, {.string = topic}, {.string = name_of(reader)}}});
+    ir_emit(&fusion->host,
+            (struct ir_node){OP_NOTE, .location = name_of(node), .note = {messages[reason], topic, name_of(reader)}});
 }
 
 void fusion_write_reasons(struct fusion *fusion, const struct group *group) {
