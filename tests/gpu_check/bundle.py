@@ -10,11 +10,13 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from tests.calibration.cases import cases_folder
+from tests.examples.models import MODELS, example_model
 from tests.harness.command import ROOT, build_folder
 
 MAX_BYTES = 40_000_000
 SOURCES = ["pyproject.toml", "scripts/common.sh", "scripts/gpu-check", "tests/conftest.py"]
-TEST_FOLDERS = ["calibration", "cases", "golden", "gpu_check", "harness", "python", "random"]
+PROGRAMS = ["stair", "classify_image"]
+TEST_FOLDERS = ["calibration", "cases", "examples", "golden", "gpu_check", "harness", "python", "random"]
 # All pure Python, so they suit whichever Python is there.
 TEST_RUNNER = ["pytest", "pytest-xdist", "execnet", "iniconfig", "packaging", "pluggy", "pygments"]
 SYSTEM_LIBRARIES = re.compile(r"(ld-linux.*|lib(c|dl|m|pthread|rt))\.so\.\d+")
@@ -27,7 +29,7 @@ def copy(source: Path, destination: Path) -> None:
 
 def add_binaries(folder: Path) -> None:
     build = build_folder()
-    binaries = [build / "bin" / "stair", *(build / "lib").glob("libstair*.so*")]
+    binaries = [*(build / "bin" / name for name in PROGRAMS), *(build / "lib").glob("libstair*.so*")]
     for binary in binaries:
         carried = folder / "build" / binary.relative_to(build)
         copy(binary, carried)
@@ -54,6 +56,14 @@ def add_tests(folder: Path) -> None:
     shutil.copytree(cases_folder(), folder / "calibration")
 
 
+def write_models(path: Path) -> None:
+    """The examples' pretrained models are larger than all the rest, and only one stage needs them."""
+    with tarfile.open(path, "w", dereference=True) as tar:
+        for name in MODELS:
+            tar.add(example_model(name), f"gpu-check/models/{name}")
+    print(f"{path}: {path.stat().st_size / 1e6:.1f} MB")
+
+
 def write_bundle(path: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder, archive = Path(scratch) / "gpu-check", Path(scratch) / "bundle.tar.gz"
@@ -69,3 +79,4 @@ def write_bundle(path: Path) -> None:
 
 if __name__ == "__main__":
     write_bundle(Path(sys.argv[1]))
+    write_models(Path(sys.argv[1]).with_name("gpu-check-models.tar"))

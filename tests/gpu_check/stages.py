@@ -65,6 +65,7 @@ TESTS = {
         "PyTorch's CUDA tensors with no copy, on its streams and in its graphs; DLPack; torch.compile",
         "python/test_torch_cuda.py python/test_torch.py python/test_torch_backend.py python/test_dlpack.py",
     ),
+    "examples": Stage("the examples, on pretrained models", "examples"),
     "random": Stage("random graphs", "random/test_graphs.py --sample 500"),
     "memcheck": sanitizer("memcheck", 200),
     "racecheck": sanitizer("racecheck", 100),
@@ -124,7 +125,6 @@ def test_environment(device: str) -> dict[str, str]:
         "STAIR_TEST_TIMEOUT": str(COMMAND_SECONDS),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONUNBUFFERED": "1",
-        "HF_HUB_OFFLINE": "1",
         "OMP_NUM_THREADS": "1",
     }
     if not device.startswith("emu"):
@@ -132,6 +132,8 @@ def test_environment(device: str) -> dict[str, str]:
     if (ROOT / "site").is_dir():  # in a bundle
         environment["PYTHONPATH"] = os.pathsep.join([str(ROOT / "site"), str(ROOT)])
         environment |= {"STAIR_CALIBRATION": str(ROOT / "calibration"), "STAIR_BUILD": str(ROOT / "build")}
+        environment["HF_HUB_OFFLINE"] = "1"
+        environment.setdefault("STAIR_MODELS", str(ROOT / "models"))
     return environment
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.gpu_check.bundle import write_bundle
+from tests.gpu_check.bundle import write_bundle, write_models
 from tests.gpu_check.stages import TESTS, TIMINGS
 
 # Stands in for compute-sanitizer, which needs a GPU: notes the tool, and runs the command that follows the options.
@@ -23,7 +23,9 @@ exec "$@"
 def unpacked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("GPU machine")
     write_bundle(folder / "bundle.tar.gz")
-    subprocess.run(["tar", "xzf", "bundle.tar.gz"], cwd=folder, check=True)
+    write_models(folder / "models.tar")
+    for archive in ("bundle.tar.gz", "models.tar"):
+        subprocess.run(["tar", "xf", archive], cwd=folder, check=True)
     return folder / "gpu-check"
 
 
