@@ -72,10 +72,11 @@ static struct parts elect(struct emitter *emitter, const struct ir_node *node) {
 }
 
 static struct parts mma(struct emitter *emitter, const struct ir_node *node) {
-    bool tf32 = node->integer == DTYPE_F32;
-    const char *element = tf32 ? "tf32" : dtype_name((enum dtype)node->integer);
-    const char *text = arena_format(emitter->arena, "mma.sync.aligned.m16n8k%d.row.col.f32.%s.%s.f32 =, ?4, ?2, =;",
-                                    tf32 ? 8 : 16, element, element);
+    enum dtype dtype = (enum dtype)node->integer;
+    const char *element = dtype == DTYPE_F32 ? "tf32" : dtype == DTYPE_I8 ? "s8" : dtype_name(dtype);
+    const char *sum = dtype == DTYPE_I8 ? "s32" : "f32";
+    const char *text = arena_format(emitter->arena, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s =, ?4, ?2, =;",
+                                    32 / dtype_size(dtype), sum, element, element, sum);
     return emit_assembly(emitter, (struct assembly){text, emit_operands(emitter, node, 0, 6),
                                                     .updated = emit_operands(emitter, node, 6, 4)});
 }

@@ -94,7 +94,8 @@ bool verify_rule_contract(struct verifier *verifier, const struct ir_node *node)
         return false;
     int batch = (int)node->contract.batch, depth = (int)node->contract.depth;
     enum dtype from = operand_type(node, 0)->dtype, to = node->type->dtype;
-    VERIFY(from != DTYPE_BOOL && (from == to || (dtype_is_half(from) && to == DTYPE_F32)),
+    VERIFY(from != DTYPE_BOOL &&
+               (from == to || (dtype_is_half(from) && to == DTYPE_F32) || (from == DTYPE_I8 && to == DTYPE_I32)),
            "products of %s cannot be summed in %s", dtype_name(from), dtype_name(to));
     VERIFY(index_list_slice(a, 0, batch) == index_list_slice(b, 0, batch), "the operands' batch axes differ");
     VERIFY(index_list_slice(a, a->count - depth, depth) == index_list_slice(b, b->count - depth, depth),

@@ -144,9 +144,11 @@ bool verify_rule_mbarrier_wait(struct verifier *verifier, const struct ir_node *
 // Tensor cores
 
 bool verify_rule_mma(struct verifier *verifier, const struct ir_node *node) {
-    VERIFY(dtype_is_half((enum dtype)node->integer) || node->integer == DTYPE_F32, "element must be f16, bf16 or f32");
-    VERIFY(is_tuple_of(node->type, 4, DTYPE_F32), "the result must be (f32 x 4)");
-    return expect_scalars(verifier, node, 0, 6, DTYPE_I32) && expect_scalars(verifier, node, 6, 4, DTYPE_F32);
+    VERIFY(dtype_is_half((enum dtype)node->integer) || node->integer == DTYPE_F32 || node->integer == DTYPE_I8,
+           "element must be f16, bf16 or f32, or else i8");
+    enum dtype sum = node->integer == DTYPE_I8 ? DTYPE_I32 : DTYPE_F32;
+    VERIFY(is_tuple_of(node->type, 4, sum), "the result must be (%s x 4)", dtype_name(sum));
+    return expect_scalars(verifier, node, 0, 6, DTYPE_I32) && expect_scalars(verifier, node, 6, 4, sum);
 }
 
 bool verify_rule_wgmma(struct verifier *verifier, const struct ir_node *node) {

@@ -180,8 +180,9 @@ static bool expect_product(struct verifier *verifier, const struct ir_node *node
 }
 
 static bool expect_accumulator(struct verifier *verifier, const struct ir_node *node) {
-    VERIFY(operand_type(node, 2)->dtype == DTYPE_F32 && layout_is_accumulator(operand_type(node, 2)->layout),
-           "tensor cores accumulate in f32, in their own layout");
+    enum dtype sum = operand_type(node, 0)->dtype == DTYPE_I8 ? DTYPE_I32 : DTYPE_F32;
+    VERIFY(operand_type(node, 2)->dtype == sum && layout_is_accumulator(operand_type(node, 2)->layout),
+           "tensor cores accumulate in %s, in their own layout", dtype_name(sum));
     return true;
 }
 

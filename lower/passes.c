@@ -6,10 +6,14 @@
 #include <string.h>
 
 static const struct ir_pass *const passes[] = {
-    &keep_f32_pass,   &simplify_pass,     &orders_pass,   &attention_pass, &merge_pass, &split_reductions_pass,
-    &precision_pass,  &widen_groups_pass, &tabulate_pass, &state_pass,     &fuse_pass, // graph
-    &split_axes_pass, &schedule_pass,                                                  // loop
-    &workspace_pass,  &distribute_pass,                                                // tile
+    &keep_f32_pass,   &simplify_pass,         &orders_pass,    &attention_pass,    &integer_products_pass,
+    &merge_pass,      &split_reductions_pass, &precision_pass, &widen_groups_pass, &tabulate_pass,
+    &state_pass,
+    &fuse_pass, // graph
+    &split_axes_pass,
+    &schedule_pass, // loop
+    &workspace_pass,
+    &distribute_pass, // tile
 };
 
 const struct ir_pass *lower_find_pass(const char *name, struct error *error) {

@@ -114,9 +114,9 @@ static struct tensor *encode_float(struct tensor *x, enum dtype dtype, struct na
     // The code after the largest is infinity or NaN.
     int limit = format->largest + (format->nan && !rules.saturates);
     struct tensor *codes = tensor_with(OP_MIN, nearest_code(size, format), limit);
-    // A type with no NaN gives the zero of the other sign, as ml_dtypes does.
+    // A type with no NaN gives -0 for one, as ONNX's tests expect.
     if (!format->nan)
-        return tensor_where(is_nan, tensor_with(OP_XOR, sign, sign_bit), tensor_binary(OP_OR, codes, sign));
+        return where_number(is_nan, sign_bit, tensor_binary(OP_OR, codes, sign));
     if (format->nan == sign_bit)
         sign = where_number(tensor_with(OP_EQ, codes, 0), 0, sign);
     return tensor_binary(OP_OR, where_number(is_nan, format->nan, codes), sign);

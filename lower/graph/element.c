@@ -106,7 +106,9 @@ struct ir_node *element_apply(struct kernel_writer *writer, const struct ir_node
     fused = !fused && tensor->op == OP_ADD ? fuse_multiply_add(writer, tensor, operands) : fused;
     if (fused)
         return fused;
-    bool exact = tensor->op == OP_CAST || tensor->op == OP_BITCAST;
+    // A 16-bit float holds every byte, so that cast has nothing to round.
+    bool exact =
+        (tensor->op == OP_CAST && dtype_size(tensor->operands[0]->type->dtype) > 1) || tensor->op == OP_BITCAST;
     if (tensor->op == OP_BITCAST)
         operands[0] = ir_cast(builder, operands[0], tensor->operands[0]->type->dtype);
     const struct ir_type *type = ir_scalar_type(builder->context, exact ? tensor->type->dtype : element_dtype(tensor));

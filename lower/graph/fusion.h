@@ -101,6 +101,7 @@ struct value_plan {
     bool pinned;                   // It must be read from memory, never computed again.
     const struct ir_node *reader;  // The first product that reads it from memory,
     const struct ir_node *read_as; // and through which operand.
+    const int *axis_keys;          // For what a product's factor is decoded from: how to nest its axes.
     struct ir_node *stored_as;     // Its 16-bit cast, if that is stored in its place.
     struct ir_node *buffer;        // On the host. For an output node, its result.
 
@@ -140,6 +141,8 @@ void fusion_form_groups(struct fusion *fusion);
 bool fusion_is_weight(const struct fusion *fusion, const struct ir_node *node);
 // Whether a contraction's operand is packed at compile time, view and all.
 bool fusion_is_packed(const struct fusion *fusion, const struct ir_node *operand);
+// Whether it is a quantised weight that the contraction's own kernel decodes.
+bool fusion_decodes(const struct fusion *fusion, const struct ir_node *contract, const struct ir_node *operand);
 // Whether a contraction is bound by memory or has no tiled form, and so is computed as a sum of products.
 bool fusion_is_plain_sum(const struct fusion *fusion, const struct ir_node *contract);
 
@@ -151,6 +154,8 @@ bool fusion_is_loaded(const struct fusion *fusion, const struct ir_node *node, c
 void fusion_choose_stores(struct fusion *fusion);
 // The type of the buffer for a stored value whose kernel works most quickly along `axis` (or -1).
 const struct ir_type *fusion_buffer_type(const struct fusion *fusion, const struct ir_node *value, int axis);
+// Has the weights that a product's operand is decoded from laid out as the product walks them, whoever reads them.
+void fusion_order_weights(const struct fusion *fusion, const struct ir_node *product, const struct ir_node *operand);
 // The host buffer of a weight. `contract` is the contraction that packs it, or NULL.
 struct ir_node *fusion_weight(struct fusion *fusion, const struct ir_node *value, const struct ir_node *contract);
 

@@ -13,6 +13,8 @@ enum {
     MOST_MAP_GROWTH = 2000,
     MOST_REPEATED_OPERATIONS = 16, // For a value that a broadcast or a window reads many times over.
     MOST_PROLOGUE_OPERATIONS = 64,
+    MOST_DECODING_ROWS =
+        128, // Each tile of rows decodes the weights again, so more rows decode them once, into memory.
     LONGEST_PROLOGUE = 8192,
     MOST_REPEATED_LOADS = 6, // For a value with several users.
 };
@@ -27,6 +29,14 @@ bool fusion_is_packed(const struct fusion *fusion, const struct ir_node *operand
     return (flags & TENSOR_EVALUABLE) && (flags & TENSOR_HAS_DATA) && !view_expands(operand);
 }
 
+bool fusion_decodes(const struct fusion *fusion, const struct ir_node *contract, const struct ir_node *operand) {
+    if (contract->op != OP_CONTRACT || !(fusion->flags[operand->id] & TENSOR_DECODED) || fusion->options->naive)
+        return false;
+    return fusion_is_plain_sum(fusion, contract) ||
+           (operand != contract->operands[0] &&
+            index_typical(contraction_sizes(contract).free[0]) <= MOST_DECODING_ROWS);
+}
+
 bool fusion_is_loaded(const struct fusion *fusion, const struct ir_node *node, const struct group *reader) {
     const struct value_plan *plan = plan_of(fusion, node);
     return (plan->stored || plan->assembled) && plan->latest < reader->order;
@@ -37,7 +47,7 @@ bool fusion_is_plain_sum(const struct fusion *fusion, const struct ir_node *cont
         return false;
     struct contraction_sizes sizes = contraction_sizes(contract);
     enum dtype dtype = contract->operands[0]->type->dtype;
-    if (dtype != DTYPE_F32 && !dtype_is_half(dtype))
+    if (!dtype_is_half(dtype) && dtype != DTYPE_F32 && contract->type->dtype == dtype)
         return true;
     return fusion->options->contract.loop == MAIN_LOOP_ANY &&
            (index_is(sizes.free[0], 1) || index_is(sizes.free[1], 1));
@@ -362,7 +372,9 @@ static bool is_prologue(const struct fusion *fusion, const struct ir_node *produ
 static void plan_factor(struct fusion *fusion, const struct ir_node *product, struct ir_node *operand) {
     struct ir_node *base = tensor_under_view(operand);
     struct value_plan *plan = plan_of(fusion, base);
-    if (fusion_is_packed(fusion, operand) || is_prologue(fusion, product, base))
+    fusion_order_weights(fusion, product, operand);
+    if (fusion_is_packed(fusion, operand) || is_prologue(fusion, product, base) ||
+        (fusion_decodes(fusion, product, operand) && !plan->group))
         return;
     put_in_memory(fusion, base, REASON_FACTOR);
     if (plan->group)
@@ -373,6 +385,13 @@ static void plan_factor(struct fusion *fusion, const struct ir_node *product, st
     }
 }
 
+static bool can_pair(const struct fusion *fusion, const struct ir_node *contract) {
+    const struct ir_node *weights = contract->operands[1];
+    return fusion_is_packed(fusion, weights) ||
+           (fusion_is_plain_sum(fusion, contract) && fusion_decodes(fusion, contract, weights) &&
+            !plan_of(fusion, weights)->latest);
+}
+
 // Two products of one operand with weights of one shape, such as a gate and what it gates, share a kernel.
 static bool join_twin(struct fusion *fusion, struct ir_node *node) {
     struct group *group = plan_of(fusion, node->operands[0])->first_product;
@@ -381,7 +400,7 @@ static bool join_twin(struct fusion *fusion, struct ir_node *node) {
     const struct ir_node *root = group->root;
     if (group->has_twin || group->loads >= MOST_GROUP_LOADS) {
         fusion_refuse(fusion, group, node, group->has_twin ? REASON_HAS_TWIN : REASON_GROUP_FULL);
-    } else if (!fusion_is_packed(fusion, root->operands[1]) || !fusion_is_packed(fusion, node->operands[1])) {
+    } else if (!can_pair(fusion, root) || !can_pair(fusion, node)) {
         fusion_refuse(fusion, group, node, REASON_TWIN_NOT_WEIGHT);
     } else if (root->type != node->type || root->operands[1]->type != node->operands[1]->type ||
                root->contract.batch != node->contract.batch || root->contract.depth != node->contract.depth ||
@@ -389,6 +408,7 @@ static bool join_twin(struct fusion *fusion, struct ir_node *node) {
         fusion_refuse(fusion, group, node, REASON_TWIN_DIFFERS);
     } else {
         group->has_twin = true;
+        fusion_order_weights(fusion, node, node->operands[1]);
         enrol(fusion, node, group, *plan_of(fusion, root));
     }
     return plan_of(fusion, node)->group != NULL;

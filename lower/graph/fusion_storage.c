@@ -125,7 +125,34 @@ static bool is_depthwise(const struct fusion *fusion, const struct ir_node *cont
         return false;
     struct contraction_sizes sizes = contraction_sizes(contract);
     return !index_is(sizes.batch, 1) && index_is(sizes.free[1], 1) && sizes.depth->high <= LONGEST_WINDOW &&
-           fusion_is_packed(fusion, contract->operands[1]);
+           (fusion_is_packed(fusion, contract->operands[1]) || fusion_decodes(fusion, contract, contract->operands[1]));
+}
+
+// `at` is over the operand's axes, and `keys` orders those.
+static void order_sources(const struct fusion *fusion, const struct ir_node *node, const struct index_list *at,
+                          const struct index_list *axes, const int *keys) {
+    struct value_plan *plan = plan_of(fusion, node);
+    if (plan->axis_keys)
+        return;
+    int *own = ARENA_ARRAY(fusion->arena, int, INDEX_MAX_RANK);
+    for (int i = 0; i < at->count; i++)
+        for (int axis = 0; axis < axes->count; axis++)
+            own[i] = keys[axis] > own[i] && index_uses(at->items[i], axes->items[axis]) ? keys[axis] : own[i];
+    plan->axis_keys = own;
+    if (node->op == OP_VIEW)
+        order_sources(fusion, node->operands[0], index_list_at(node->access.coordinates, at), axes, keys);
+    for (int i = 0; ir_op_has(node->op, IR_POINTWISE) && !fusion_is_weight(fusion, node) && i < node->operand_count;
+         i++)
+        order_sources(fusion, node->operands[i], at, axes, keys);
+}
+
+void fusion_order_weights(const struct fusion *fusion, const struct ir_node *product, const struct ir_node *operand) {
+    const struct index_list *axes = index_identity(operand->type->shape);
+    int keys[INDEX_MAX_RANK];
+    for (int axis = 0; axis < axes->count; axis++)
+        keys[axis] = is_depthwise(fusion, product) && axis < product->contract.batch ? INDEX_MAX_RANK : axis;
+    if (fusion->flags[operand->id] & TENSOR_DECODED)
+        order_sources(fusion, operand, axes, axes, keys);
 }
 
 // Orders a value's axes as the contraction that reads it walks them. The producer's own quick axis stays innermost if
@@ -144,6 +171,9 @@ static void order_for_reader(const struct fusion *fusion, const struct ir_node *
     bool depthwise = is_depthwise(fusion, contract);
     int other = depthwise ? last_long_axis(shape, 0, batch) : last_long_axis(shape, batch, first_deep);
     bool is_window = operand != value && (operand->access.guards->count || first_deep < shape->count - 1);
+    // Nothing transposes bytes on their way to a tensor core, and a weight's own order already suits its reader.
+    if (dtype_size(value->type->dtype) == 1 || (fusion->flags[value->id] & TENSOR_DECODED))
+        quick_axis = -1;
     for (int i = 0; other >= 0 && i < coordinates->count; i++)
         if ((depthwise || (i == quick_axis && !is_window)) && index_uses(coordinates->items[i], axes->items[other]))
             keys[i] = INDEX_MAX_RANK;
@@ -188,10 +218,11 @@ struct ir_node *fusion_weight(struct fusion *fusion, const struct ir_node *value
     int keys[INDEX_MAX_RANK] = {0};
     for (int i = 0; contract && is_depthwise(fusion, contract) && i < contract->contract.batch; i++)
         keys[i] = 1;
+    const int *order = contract || !plan_of(fusion, value)->axis_keys ? keys : plan_of(fusion, value)->axis_keys;
     bool padded =
         contract && (!fusion_is_plain_sum(fusion, contract) || may_be_tiled_elsewhere(fusion, contract, value));
     const struct ir_type *type = ir_buffer_type(host->context, value->type->dtype, value->type->shape,
-                                                nest_axes(value->type->shape, keys, value->type->dtype, padded));
+                                                nest_axes(value->type->shape, order, value->type->dtype, padded));
     const void *key[] = {value, type};
     struct ir_node *weight = map_get(&fusion->weights, (const void *)key, sizeof key);
     if (!weight) {

@@ -37,6 +37,8 @@ static struct ir_node *write_sum(struct product_writer *self, const struct ir_no
     element_credit(self->writer, product);
     const struct ir_type *type = ir_scalar_type(builder->context, element_dtype(product));
     if (plain) {
+        for (int side = 0; side < 2; side++)
+            factors[side] = ir_cast(builder, factors[side], type->dtype);
         struct ir_node *term = ir_binary(builder, OP_MUL, factors[0], factors[1]);
         return ir_emit(builder, (struct ir_node){OP_FOLD, .type = type, .body = ir_close_region(builder, 1, &term),
                                                  .fold = {self->depth.variables, OP_ADD}});

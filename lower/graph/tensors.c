@@ -9,6 +9,7 @@
 enum {
     MOST_WORK = 1 << 22, // Terms of a reduction or contraction that may be done at compile time.
     DEEPEST_RECIPE = 64,
+    FEW_BYTES = 512, // A constant this small is stored however it is decoded.
 };
 
 const struct index *tensor_count(const struct ir_node *tensor) {
@@ -61,7 +62,9 @@ static bool has_symbols(const struct ir_node *node) {
 // What the recipe of a constant reads.
 struct recipe {
     int64_t elements;
+    int64_t bytes; // Of the largest stored tensor, or concat of them.
     int depth;
+    bool is_quantised; // Some of it is 8-bit integers, which is also how the narrower types are stored.
 };
 
 static bool worth_evaluating(const struct ir_context *context, const struct ir_node *node, struct recipe recipe) {
@@ -74,9 +77,50 @@ static bool worth_evaluating(const struct ir_context *context, const struct ir_n
         return (double)count * (double)contraction_sizes(node).depth->constant <= MOST_WORK;
     if (node->op == OP_REDUCE)
         return tensor_count(node->operands[0])->constant / 2 <= recipe.elements + MOST_WORK;
+    if (recipe.is_quantised)
+        return count <= SMALL_CONSTANT || count / 8 <= recipe.elements;
     // Narrow weights stay narrow, unless a product that keeps f32 needs them wide.
     bool widens = cast_widens(node) && !ir_keeps_f32(context, node);
     return count <= SMALL_CONSTANT || (!widens && count / 2 <= recipe.elements);
+}
+
+static int64_t bytes_of(const struct ir_node *tensor) {
+    return tensor_count(tensor)->constant * dtype_size(tensor->type->dtype);
+}
+
+static void include(struct recipe *recipe, struct recipe part, bool joins) {
+    joins &= recipe->elements < INT64_MAX - part.elements && recipe->bytes < INT64_MAX - part.bytes;
+    recipe->elements = joins                              ? recipe->elements + part.elements
+                       : part.elements > recipe->elements ? part.elements
+                                                          : recipe->elements;
+    recipe->bytes = joins ? recipe->bytes + part.bytes : part.bytes > recipe->bytes ? part.bytes : recipe->bytes;
+    recipe->depth = part.depth >= recipe->depth ? part.depth + 1 : recipe->depth;
+    recipe->is_quantised |= part.is_quantised;
+}
+
+// Whether a constant would take much more room than the quantised data that it is computed from.
+static bool outgrows(const struct ir_node *node, struct recipe recipe, const unsigned char *flags) {
+    bool is_decoding = false;
+    for (int i = 0; i < node->operand_count; i++)
+        is_decoding |= (flags[node->operands[i]->id] & TENSOR_DECODED) != 0;
+    if (node->op == OP_VIEW || !recipe.is_quantised)
+        return is_decoding;
+    // A step on the way to the values would be stored beside the data, not in its place.
+    int64_t room =
+        is_decoding && ir_op_has(node->op, IR_POINTWISE) ? recipe.bytes / 4 : recipe.bytes + recipe.bytes / 2;
+    return bytes_of(node) > FEW_BYTES && bytes_of(node) > room;
+}
+
+// What only a recipe reads, as the terms of a weight's sums are, is never computed by a kernel.
+static void absorb_decoded(struct arena *arena, const struct ir_module *module, ir_nodes nodes, unsigned char *flags) {
+    int *other_users = tensor_users(arena, module);
+    for (int i = nodes.count; i-- > 0;) {
+        const struct ir_node *node = nodes.items[i];
+        if ((flags[node->id] & TENSOR_DECODED) && other_users[node->id] == 0)
+            flags[node->id] ^= TENSOR_DECODED | TENSOR_EVALUABLE;
+        for (int j = 0; (flags[node->id] & TENSOR_EVALUABLE) && j < node->operand_count; j++)
+            other_users[node->operands[j]->id]--;
+    }
 }
 
 static void flag_origins(struct arena *arena, const struct ir_module *module, unsigned char *flags) {
@@ -89,24 +133,24 @@ static void flag_origins(struct arena *arena, const struct ir_module *module, un
         bool evaluable = node->op != OP_INPUT && node->op != OP_PARAMETER && !has_symbols(node);
         if (node->op == OP_LITERAL || node->op == OP_SOURCE) {
             flags[node->id] = TENSOR_HAS_DATA;
-            recipe->elements = tensor_count(node)->constant;
+            *recipe = (struct recipe){tensor_count(node)->constant, bytes_of(node), 0,
+                                      node->type->dtype == DTYPE_I8 || node->type->dtype == DTYPE_U8};
         }
         for (int i = 0; i < node->operand_count; i++) {
             int id = node->operands[i]->id;
-            evaluable &= flags[id] & TENSOR_EVALUABLE;
+            evaluable &= (flags[id] & (TENSOR_EVALUABLE | TENSOR_DECODED)) != 0;
             flags[node->id] |= flags[id] & (TENSOR_HAS_DATA | TENSOR_ACTIVATION);
-            if (node->op == OP_CONCAT && recipe->elements < INT64_MAX - recipes[id].elements)
-                recipe->elements += recipes[id].elements;
-            else if (recipes[id].elements > recipe->elements)
-                recipe->elements = recipes[id].elements;
-            if (recipes[id].depth >= recipe->depth)
-                recipe->depth = recipes[id].depth + 1;
+            include(recipe, recipes[id], node->op == OP_CONCAT);
         }
-        if (evaluable && worth_evaluating(module->context, node, *recipe))
+        evaluable = evaluable && worth_evaluating(module->context, node, *recipe);
+        if (evaluable && !outgrows(node, *recipe, flags))
             flags[node->id] |= TENSOR_EVALUABLE;
         else if (is_product(node))
             flags[node->id] |= TENSOR_ACTIVATION;
+        else if (evaluable && (ir_op_has(node->op, IR_POINTWISE) || node->op == OP_VIEW || node->op == OP_CONCAT))
+            flags[node->id] |= TENSOR_DECODED;
     }
+    absorb_decoded(arena, module, all.nodes, flags);
 }
 
 static bool is_huge(const struct ir_node *node) {

@@ -39,6 +39,8 @@ enum tensor_flag {
     TENSOR_ACTIVATION = 4, // Comes from a contraction that runs on the GPU.
     TENSOR_STAYS_WIDE =
         8, // Reaches a norm, an output or a comparison of tensors before any contraction, or holds a huge constant.
+    TENSOR_DECODED =
+        16, // Known at compile time, but larger than the bytes that it comes from, so computed at each run.
 };
 
 unsigned char *tensor_flags(struct arena *arena, const struct ir_module *module);

@@ -105,8 +105,8 @@ static void set_up(struct contract_schedule *self) {
                                config->tma,
                                config->stages,
                                config->warps.at[ROW] * config->warps.at[COLUMN],
-                               1 + self->problem.dot_count};
-    for (int i = 0; i < self->feed.count; i++)
+                               self->problem.operands[1].decoder ? 1 : 1 + self->problem.dot_count};
+    for (int i = 0; i <= self->problem.dot_count; i++)
         self->feed.lanes[i] =
             (struct feed_lane){&self->problem.operands[i], {{config->tile.at[i > 0], config->depth}}, i > 0};
     tiler->kernel->schedule = ir_string(tiler->builder->context, contract_describe(tiler->builder->arena, config));

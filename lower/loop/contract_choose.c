@@ -28,6 +28,7 @@ static const struct candidate candidates[] = {
 enum {
     MEMORY_LATENCY = 800,
     SPLIT_LATENCY = 2500,
+    DECODE_RATE = 128, // Operations on one element, in a cycle.
     BARRIER_BYTES = 1024,
     DRIVER_BYTES = 1024, // Of shared memory, for each block.
 };
@@ -78,7 +79,9 @@ static struct contract_config configure(const struct tiler *tiler, const struct 
     // Short lines let two large blocks share an SM, and keep narrow copies few.
     bool short_lines = lines_of(problem, config.tile) > 128 || problem->operands[0].run * size < 16 ||
                        problem->operands[1].run * size < 16 || axis_group_size(problem->depth)->high <= 64 / size;
-    config.depth = config.loop == MAIN_LOOP_FMA                  ? 16
+    // A decoded operand's lines are a fraction as long in memory.
+    short_lines &= !problem->operands[1].decoder || lines_of(problem, config.tile) > 192;
+    config.depth = config.loop == MAIN_LOOP_FMA                  ? (size == 1 || problem->operands[1].decoder ? 32 : 16)
                    : config.loop == MAIN_LOOP_MMA && short_lines ? 64 / size
                                                                  : 128 / size;
     // Two blocks on an SM hide each other's epilogues, where their registers allow.
@@ -110,6 +113,9 @@ static double estimate_cycles(const struct tiler *tiler, const struct contractio
     double rate = feed_rate(tiler, config->loop, problem->dtype);
     double step = fmax(2 * area * config->depth / (rate * efficiency),
                        size * lines_of(problem, config->tile) * config->depth / tiler->gpu->cache_rate);
+    if (problem->operands[1].decoder)
+        step +=
+            config->tile.at[COLUMN] * config->depth * problem->operands[1].decoder->nodes.count / (double)DECODE_RATE;
     double waves = ceil(blocks / tiler->sm_count),
            steps = ceil((double)index_typical(steps_of(problem, config)) / config->splits);
     double tile_traffic = area * 4 / tiler->gpu->cache_rate;
@@ -130,6 +136,8 @@ struct contract_config contract_choose(const struct tiler *tiler, const struct c
     struct arena *arena = tiler->builder->arena;
     enum main_loop loop =
         feed_best_loop(tiler, problem->dtype, problem->dots[0]->dot.tf32, axis_group_size(problem->free[ROW]));
+    if (problem->operands[1].decoder && loop == MAIN_LOOP_WGMMA)
+        loop = MAIN_LOOP_MMA;
     choices all = {0};
     for (const struct candidate *candidate = candidates; candidate < candidates + COUNT_OF(candidates); candidate++) {
         struct contract_config config = configure(tiler, problem, candidate);

@@ -25,13 +25,13 @@ void contract_produce(struct contract_schedule *self, const struct contract_job 
 }
 
 static void read_slices(struct contract_schedule *self, struct ir_node **tiles, int column, struct ir_node **slices) {
-    for (int i = 0; i < self->feed.count; i++)
+    for (int i = 0; i <= self->problem.dot_count; i++)
         slices[i] = feed_read(&self->feed, tiles[i], column, self->feed.lanes[i].side, self->totals[0]);
 }
 
 static void multiply(struct contract_schedule *self, struct ir_node *const *slices, struct ir_node **totals) {
     struct ir_node *factors[MOST_OPERANDS] = {0};
-    for (int i = 0; i < self->feed.count; i++)
+    for (int i = 0; i <= self->problem.dot_count; i++)
         factors[i] =
             self->problem.operands[i].rounds ? ir_unary(self->tiler->builder, OP_ROUND_TF32, slices[i]) : slices[i];
     for (int i = 0; i < self->problem.dot_count; i++)
@@ -51,6 +51,33 @@ static void fma_loop(struct contract_schedule *self, const struct contract_job *
     }
     feed_release(&self->feed, loop.counter);
     tiler_close_loop(self->tiler, &loop, self->totals);
+}
+
+static struct ir_node *decode(struct contract_schedule *self, const struct contract_job *job,
+                              const struct index *step) {
+    return feed_decode(&self->feed, &self->feed.lanes[1],
+                       (const struct index *[]){job->tile[COLUMN], index_add(job->first_step, step)});
+}
+
+// B is decoded in registers a step ahead, so that its loads are in flight while the step before is multiplied.
+static void decoding_loop(struct contract_schedule *self, const struct contract_job *job) {
+    int ahead = self->config.stages - 1;
+    struct ir_node *tiles[MOST_OPERANDS] = {0}, *slices[MOST_OPERANDS] = {0};
+    fetch_first(self, job, index_constant(job->steps->pool, ahead));
+    struct ir_node *carried[MOST_CARRIED] = {self->totals[0], decode(self, job, index_constant(job->steps->pool, 0))};
+    struct tile_loop loop = tiler_open_loop(self->tiler, job->steps, 2, carried);
+    feed_wait(&self->feed, loop.counter, ahead - 1, tiles);
+    fetch(self, job, index_add_by(loop.counter, ahead));
+    tiles[1] = feed_share(&self->feed, &self->feed.lanes[1], carried[1]);
+    const struct index *next = index_min(index_add_by(loop.counter, 1), index_add_by(job->steps, -1));
+    carried[1] = decode(self, job, tiler_let(self->tiler, next, job->steps));
+    for (int column = 0; column < self->config.depth; column += feed_slice_depth(&self->feed)) {
+        read_slices(self, tiles, column, slices);
+        multiply(self, slices, carried);
+    }
+    feed_release(&self->feed, loop.counter);
+    tiler_close_loop(self->tiler, &loop, carried);
+    self->totals[0] = carried[0];
 }
 
 // Each slice is read while the one before it is multiplied, across steps too, so the barrier and ldmatrix's latency
@@ -117,7 +144,11 @@ static void wgmma_loop(struct contract_schedule *self, const struct contract_job
 
 void contract_accumulate(struct contract_schedule *self, const struct contract_job *job) {
     for (int i = 0; i < self->problem.dot_count; i++)
-        self->totals[i] = ir_real(self->tiler->builder, tiler_type(self->tiler, DTYPE_F32), 0);
+        self->totals[i] = ir_real(self->tiler->builder, tiler_type(self->tiler, self->problem.dots[i]->type->dtype), 0);
+    if (self->problem.operands[1].decoder) {
+        decoding_loop(self, job);
+        return;
+    }
     switch (self->config.loop) {
     case MAIN_LOOP_WGMMA: wgmma_loop(self, job); break;
     case MAIN_LOOP_MMA: mma_loop(self, job); break;

@@ -5,7 +5,8 @@ static bool find_dots(const struct ir_region *region, struct contraction *proble
     ir_for_nodes (node, region) {
         if (!node->body)
             continue;
-        if (node->op != OP_DOT || node->type->dtype != DTYPE_F32 || problem->dot_count == MOST_DOTS)
+        if (node->op != OP_DOT || (node->type->dtype != DTYPE_F32 && node->type->dtype != DTYPE_I32) ||
+            problem->dot_count == MOST_DOTS)
             return false;
         problem->dots[problem->dot_count++] = node;
     }
@@ -18,12 +19,16 @@ static bool same_operand(const struct operand *a, const struct operand *b) {
            a->load->access.guards == b->load->access.guards;
 }
 
-static bool match_operands(const struct index_list *outer, struct contraction *problem) {
+static bool match_operands(struct arena *arena, const struct index_list *outer, struct contraction *problem) {
     const struct ir_node *first = problem->dots[0];
     const struct index_list *variables = index_list_join(outer, first->variables);
     if (!operand_match(first->body->results.items[0], variables, &problem->operands[0]))
         return false;
     problem->dtype = problem->operands[0].load->type->dtype;
+    struct ir_node *second = first->body->results.items[1];
+    if (problem->dot_count == 1 && !operand_match(second, variables, &problem->operands[1]))
+        return operand_match_decoded(arena, second, variables, &problem->operands[1]) &&
+               second->type->dtype == problem->dtype;
     for (int i = 0; i < problem->dot_count; i++) {
         const struct ir_node *dot = problem->dots[i];
         struct operand a, *b = &problem->operands[1 + i];
@@ -60,7 +65,7 @@ static void measure_operands(struct contraction *problem) {
 // Three channels stored four apart are copied in vectors if K counts four of them too.
 static void pad_channels(struct contraction *problem) {
     int last = problem->depth.extents->count - 1, size = dtype_size(problem->dtype);
-    if (last < 1)
+    if (last < 1 || problem->operands[1].decoder)
         return;
     struct contraction padded = *problem;
     const struct index *channels = problem->depth.extents->items[last];
@@ -77,7 +82,8 @@ static void pad_channels(struct contraction *problem) {
 
 bool contract_match(const struct tiler *tiler, struct contraction *problem) {
     *problem = (struct contraction){0};
-    if (!find_dots(tiler->parallel->body, problem) || !match_operands(tiler->parallel->variables, problem))
+    if (!find_dots(tiler->parallel->body, problem) ||
+        !match_operands(tiler->builder->arena, tiler->parallel->variables, problem))
         return false;
     sort_variables(tiler->parallel->variables, problem);
     problem->depth = axis_group_of(problem->dots[0]->variables);

@@ -4,7 +4,7 @@
 enum main_loop feed_best_loop(const struct tiler *tiler, enum dtype dtype, bool tf32, const struct index *rows) {
     enum main_loop wanted = tiler->options->contract.loop, best = MAIN_LOOP_FMA;
     if (tiler->target.sm >= 80 && (dtype != DTYPE_F32 || tf32))
-        best = tiler->target.sm == 90 && dtype != DTYPE_F32 ? MAIN_LOOP_WGMMA : MAIN_LOOP_MMA;
+        best = tiler->target.sm == 90 && dtype_is_half(dtype) ? MAIN_LOOP_WGMMA : MAIN_LOOP_MMA;
     // A warp group takes 64 rows, a warp 16.
     if (wanted == MAIN_LOOP_ANY && best == MAIN_LOOP_WGMMA && rows->high <= 16)
         return MAIN_LOOP_MMA;
@@ -133,6 +133,33 @@ void feed_fetch(struct feed *feed, const struct index *step, const struct index 
             copy_tile(feed, &feed->lanes[i], tiles[i], guards, ir_extract(builder, slots, i));
     }
     ir_emit(builder, (struct ir_node){OP_COMMIT, IR_OPERANDS(feed->ring)});
+}
+
+static const struct ir_type *decoded_type(const struct feed *feed, const struct feed_lane *lane) {
+    return feed_shared_type(feed->tiler, lane->operand->decoder->results.items[0]->type->dtype, lane->shape, COLUMN);
+}
+
+struct ir_node *feed_decode(struct feed *feed, const struct feed_lane *lane, const struct index *const *tile) {
+    struct tiler *tiler = feed->tiler;
+    const struct operand *operand = lane->operand;
+    struct site outer = tiler->site;
+    struct layout layout =
+        for_lane(feed, lane, feed_moving_layout(decoded_type(feed, lane), operand->run, feed->warps));
+    const struct index_list *lines = tiler_bind(tiler, operand->groups[ROW], tile[ROW], ROW, lane->shape.at[ROW]);
+    const struct index_list *in_depth =
+        tiler_bind(tiler, operand->groups[COLUMN], tile[COLUMN], COLUMN, lane->shape.at[COLUMN]);
+    tiler->site = (struct site){lane->shape, layout, index_guard_all(lines, in_depth)};
+    tiler_evaluate(tiler, operand->decoder);
+    struct ir_node *values = tiler_value(tiler, operand->decoder->results.items[0]);
+    tiler->site = outer;
+    return ir_guarded(tiler->builder, in_depth, values, (union scalar){0});
+}
+
+struct ir_node *feed_share(struct feed *feed, const struct feed_lane *lane, struct ir_node *decoded) {
+    struct ir_builder *builder = feed->tiler->builder;
+    struct layout layout = for_lane(feed, lane, *decoded_type(feed, lane)->layout);
+    const struct ir_type *type = ir_tile_type(builder->context, IR_SHARED, decoded->type->dtype, lane->shape, &layout);
+    return ir_emit(builder, (struct ir_node){OP_SHARE, .type = type, IR_OPERANDS(decoded)});
 }
 
 void feed_wait(struct feed *feed, const struct index *step, int ahead, struct ir_node **tiles) {

@@ -13,7 +13,7 @@ struct feed {
     enum main_loop loop;
     bool tma;
     int stages, warps; // The warps that multiply.
-    int count;
+    int count;         // The lanes that go round the ring.
     struct feed_lane {
         const struct operand *operand;
         struct point shape;
@@ -41,6 +41,10 @@ void feed_declare(struct feed *feed);
 // gives zeros; TMA ignores them, and gives zeros outside the operand.
 void feed_fetch(struct feed *feed, const struct index *step, const struct index *(*tiles)[2],
                 const struct index_list *guards);
+// A computed operand does not go round the ring. These compute one tile of it in registers, and put that where a
+// product can read it.
+struct ir_node *feed_decode(struct feed *feed, const struct feed_lane *lane, const struct index *const *tile);
+struct ir_node *feed_share(struct feed *feed, const struct feed_lane *lane, struct ir_node *decoded);
 void feed_wait(struct feed *feed, const struct index *step, int ahead, struct ir_node **tiles);
 void feed_release(struct feed *feed, const struct index *step);
 

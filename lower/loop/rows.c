@@ -3,6 +3,7 @@
 #include "lower/loop/rows.h"
 
 #include "ir/scalar.h"
+#include "lower/loop/packing.h"
 #include "lower/loop/softmax.h"
 
 static bool has_inner_axes(const struct tiler *tiler) {
@@ -241,6 +242,16 @@ static void choose_along_rows(const struct tiler *tiler, struct rows_config *con
         config->shape.at[ROW] *= 2;
 }
 
+// Gives each thread `count` neighbouring rows for each one that it had.
+static void bundle_rows(struct rows_config *config, int count) {
+    for (int input = 0; input < LAYOUT_INPUTS; input++)
+        for (int bit = 0; bit < config->layout.counts[input]; bit++)
+            config->layout.bases[input][bit].at[ROW] *= count;
+    layout_extend(&config->layout, LAYOUT_REGISTER, ROW, 1, count);
+    int fragment = layout_fragment(&config->layout).at[ROW];
+    config->shape.at[ROW] = config->shape.at[ROW] > fragment ? config->shape.at[ROW] : fragment;
+}
+
 // Neighbouring threads read neighbouring rows.
 static void choose_across_rows(const struct tiler *tiler, struct rows_config *config, struct axis_group inner,
                                int run) {
@@ -268,7 +279,7 @@ static void choose_across_rows(const struct tiler *tiler, struct rows_config *co
 
 bool rows_choose_across(const struct tiler *tiler, struct rows_config *config, struct axis_group inner,
                         const struct ir_node *load) {
-    const struct index *offset = offset_of(load);
+    const struct index *offset = packing_of(load).offset;
     uint64_t along = (uint64_t)access_step(offset, axis_group_innermost(inner)) - 1;
     uint64_t across = (uint64_t)access_step(offset, axis_group_innermost(config->groups[ROW])) - 1;
     if (along < across && axis_group_size(inner)->high > 9)
@@ -294,9 +305,17 @@ bool schedule_reduce(struct tiler *tiler) {
     if (!busiest)
         return false;
     const struct ir_node *load = access_largest(busiest->body, OP_LOAD);
-    struct rows_config config = rows_begin(tiler, NULL, offset_of(load));
+    struct packing packing = packing_of(load);
+    struct rows_config config = rows_begin(tiler, NULL, packing.offset);
     struct axis_group inner = axis_group_sorted(busiest->variables, config.guide);
-    if (!rows_choose_across(tiler, &config, inner, load))
-        choose_along_rows(tiler, &config, inner, whole_run(inner, config.guide, access_vector(load)));
+    bool rows_share_bytes = packing.per_byte > 1 &&
+                            access_step(config.guide, axis_group_innermost(config.groups[ROW])) == 1 &&
+                            access_step(config.guide, axis_group_innermost(inner)) == packing.per_byte;
+    if (rows_share_bytes || !rows_choose_across(tiler, &config, inner, load)) {
+        int run = whole_run(inner, rows_share_bytes ? offset_of(load) : config.guide,
+                            packing.per_byte ? PACKING_RUN : access_vector(load));
+        choose_along_rows(tiler, &config, inner, run);
+        bundle_rows(&config, rows_share_bytes ? packing.per_byte : 1);
+    }
     return rows_build(tiler, config);
 }

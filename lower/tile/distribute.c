@@ -114,9 +114,10 @@ static void distribute_when(struct distributor *self, const struct ir_node *node
     close_branch(self, condition, node->body);
 }
 
-// 16-bit tiles cross a loop's edge in pairs, as the 32-bit registers that they are.
+// Tiles of 16-bit or i8 elements cross a loop's edge as the 32-bit registers that they are.
 static int carried_together(const struct ir_type *type) {
-    return type->kind == IR_TILE && dtype_size(type->dtype) == 2 && register_count(type) % 2 == 0 ? 2 : 1;
+    int count = type->dtype == DTYPE_I8 ? 4 : dtype_size(type->dtype) == 2 ? 2 : 1;
+    return type->kind == IR_TILE && register_count(type) % count == 0 ? count : 1;
 }
 
 static void carry(struct distributor *self, const struct ir_node *value, ir_nodes *carried) {
@@ -132,7 +133,7 @@ static struct ir_node **uncarry(struct distributor *self, const struct ir_type *
     int step = carried_together(type);
     for (int i = 0; i < register_count(type); i += step, carried++) {
         registers[i] = *carried;
-        if (step == 2)
+        if (step > 1)
             thread_unword(self, *carried, type->dtype, registers + i);
     }
     return carried;

@@ -2,7 +2,7 @@
 // contiguous, aligned and under one predicate.
 #include "lower/tile/distribute.h"
 
-enum { WIDEST_BYTES = 16 };
+enum { WIDEST_BYTES = 16, LONGEST_PIECE = 32 };
 
 struct access {
     struct distributor *self;
@@ -14,12 +14,14 @@ struct access {
     const struct index **offsets; // By register.
     const struct index_list **guards;
     bool *taken;
-    int widest[2];      // In elements, along each axis.
-    bool allows_prefix; // cp.async can read the start of a piece and zero the rest.
+    int widest[2];       // In elements, along each axis.
+    bool allows_prefix;  // cp.async can read the start of a piece and zero the rest.
+    bool allows_repeats; // Neighbouring registers that load one element, as those unpacked from a byte do, share it.
 };
 
 struct piece {
-    int count, registers[WIDEST_BYTES];
+    int count, repeats; // Elements in memory, and registers for each.
+    int registers[LONGEST_PIECE];
     const struct index_list *guards;
     const struct index *length; // Elements to read, where the guards hold.
     struct ir_node *offset;
@@ -54,28 +56,31 @@ static struct access begin(struct distributor *self, const struct ir_node *node,
 static bool merge_guard(const struct access *access, struct piece *piece, int which) {
     const struct index *first = access->guards[piece->registers[0]]->items[which];
     bool uniform = true, counts_down = true;
-    for (int i = 1; i < piece->count; i++) {
+    int span = piece->count * piece->repeats;
+    for (int i = 1; i < span; i++) {
         const struct index *other = access->guards[piece->registers[i]]->items[which];
         uniform &= other == first || (first->low >= 0 && other->low >= 0) || (first->high < 0 && other->high < 0) ||
-                   index_div_by(other, piece->count) == index_div_by(first, piece->count);
+                   index_div_by(other, span) == index_div_by(first, span);
         counts_down &= other == index_add_by(first, -i);
     }
     piece->guards = index_list_append(piece->guards, first);
     if (!uniform)
         piece->length = index_min(piece->length, index_add_by(first, 1));
-    return uniform || (counts_down && access->allows_prefix);
+    return uniform || (counts_down && access->allows_prefix && piece->count * dtype_size(access->dtype) >= 4);
 }
 
-static bool try_piece(const struct access *access, int first, int axis, int count, struct piece *piece) {
+static bool try_piece(const struct access *access, int first, int axis, int count, int repeats, struct piece *piece) {
     const struct index *start = access->offsets[first];
     struct point point = layout_register_point(access->layout, access->shape, first);
-    if (point.at[axis] % count || start->divisor % count)
+    int span = count * repeats;
+    if (span > LONGEST_PIECE || span > layout_run(access->layout, axis) || point.at[axis] % span ||
+        start->divisor % count)
         return false;
-    *piece =
-        (struct piece){count, .guards = index_list_empty(start->pool), .length = index_constant(start->pool, count)};
-    for (int i = 0; i < count; i++, point.at[axis]++) {
+    *piece = (struct piece){count, repeats, .guards = index_list_empty(start->pool),
+                            .length = index_constant(start->pool, count)};
+    for (int i = 0; i < span; i++, point.at[axis]++) {
         int number = layout_register_at(access->layout, access->shape, point);
-        if (access->taken[number] || access->offsets[number] != index_add_by(start, i))
+        if (access->taken[number] || access->offsets[number] != index_add_by(start, i / repeats))
             return false;
         piece->registers[i] = number;
     }
@@ -85,15 +90,29 @@ static bool try_piece(const struct access *access, int first, int axis, int coun
     return true;
 }
 
+static int count_repeats(const struct access *access, int first, int axis) {
+    struct point point = layout_register_point(access->layout, access->shape, first), next = point;
+    int repeats = 1, run = access->allows_repeats ? layout_run(access->layout, axis) : 1;
+    for (; repeats < run && point.at[axis] % (2 * repeats) == 0; repeats *= 2) {
+        next.at[axis] = point.at[axis] + repeats;
+        if (access->offsets[layout_register_at(access->layout, access->shape, next)] != access->offsets[first])
+            break;
+    }
+    return repeats;
+}
+
 // Takes the widest piece that starts at a register. Returns false if an earlier piece holds the register.
 static bool take_piece(struct access *access, int first, struct piece *piece) {
     if (access->taken[first])
         return false;
     bool found = false;
-    for (int count = WIDEST_BYTES; !found; count /= 2)
+    int repeats[] = {count_repeats(access, first, ROW), count_repeats(access, first, COLUMN)};
+    for (int count = WIDEST_BYTES; !found && count; count /= 2)
         for (int axis = COLUMN; !found && axis >= ROW; axis--)
-            found = count <= access->widest[axis] && try_piece(access, first, axis, count, piece);
-    for (int i = 0; i < piece->count; i++)
+            found = count <= access->widest[axis] && try_piece(access, first, axis, count, repeats[axis], piece);
+    if (!found)
+        try_piece(access, first, COLUMN, 1, 1, piece);
+    for (int i = 0; i < piece->count * piece->repeats; i++)
         access->taken[piece->registers[i]] = true;
     const struct index *moving = index_add_by(access->offsets[first], -access->offsets[first]->constant);
     piece->constant = access->offsets[first]->constant;
@@ -128,13 +147,15 @@ void distribute_load(struct distributor *self, const struct ir_node *node) {
     struct access access = begin(self, node, type->layout, ir_tile_shape(type));
     struct ir_node **registers = new_registers(self, node);
     struct piece piece;
+    access.allows_repeats = true;
     for (int first = 0; first < access.count; first++) {
         if (!take_piece(&access, first, &piece))
             continue;
         struct ir_node *value =
             load_piece(&access, &piece, node->op == OP_LOAD ? OP_LOAD_GLOBAL : OP_LOAD_COHERENT, node->access.fill);
-        for (int i = 0; i < piece.count; i++)
-            registers[piece.registers[i]] = piece.count == 1 ? value : ir_extract(&self->builder, value, i);
+        for (int i = 0; i < piece.count * piece.repeats; i++)
+            registers[piece.registers[i]] =
+                piece.count == 1 ? value : ir_extract(&self->builder, value, i / piece.repeats);
     }
 }
 
@@ -175,7 +196,7 @@ void distribute_copy(struct distributor *self, const struct ir_node *node) {
         shared_cursor_for(self, registers_of(self, node->operands[1])[0], type, access.layout);
     VECTOR(struct ir_node) stores = {0};
     struct piece piece;
-    access.allows_prefix = self->target.sm >= 80 && dtype_size(access.dtype) >= 2;
+    access.allows_prefix = self->target.sm >= 80;
     for (int axis = ROW; axis <= COLUMN; axis++)
         while (access.widest[axis] > layout_run(type->layout, axis))
             access.widest[axis] /= 2;

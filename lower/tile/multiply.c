@@ -12,7 +12,7 @@ static struct ir_node **register_at(struct ir_node **registers, const struct ir_
 
 // An operand's 32-bit register that starts at an element.
 static struct ir_node *word_at(struct distributor *self, const struct ir_node *operand, int row, int column) {
-    struct ir_node **registers = registers_of(self, operand), *parts[2] = {0};
+    struct ir_node **registers = registers_of(self, operand), *parts[4] = {0};
     for (int i = 0; i < 4 / dtype_size(operand->type->dtype); i++)
         parts[i] = *register_at(registers, operand->type, row, column + i);
     return thread_word(self, parts);
@@ -61,7 +61,10 @@ void distribute_multiply(struct distributor *self, const struct ir_node *node) {
                                       node->type->dtype);
                 operands[1] = ir_cast(&self->builder, *register_at(registers_of(self, b), b->type, at.at[COLUMN], k),
                                       node->type->dtype);
-                totals[i] = ir_fma(&self->builder, operands[0], operands[1], totals[i]);
+                totals[i] = dtype_is_float(node->type->dtype)
+                                ? ir_fma(&self->builder, operands[0], operands[1], totals[i])
+                                : ir_binary(&self->builder, OP_ADD,
+                                            ir_binary(&self->builder, OP_MUL, operands[0], operands[1]), totals[i]);
                 continue;
             }
             a_words(self, a, at.at[ROW], k, operands);

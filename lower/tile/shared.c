@@ -103,18 +103,19 @@ static bool fits_matrices(const struct transfer *transfer, struct point *steps, 
     const struct layout *layout = transfer->tile->layout;
     const struct point *lanes = layout->bases[LAYOUT_LANE], *registers = layout->bases[LAYOUT_REGISTER];
     int axis = layout_contiguous_axis(transfer->shared->layout), size = dtype_size(transfer->tile->dtype),
-        pairs = size == 2;
-    if ((size != 2 && size != 4) || layout->counts[LAYOUT_REGISTER] < pairs + 2 ||
+        within_word = size == 1 ? 2 : size == 2;
+    if (size > 4 || transfer->tile->dtype == DTYPE_BOOL || layout->counts[LAYOUT_REGISTER] < within_word + 2 ||
         layout_run(transfer->shared->layout, axis) * size < WIDEST_BYTES)
         return false;
-    bool plain = (!pairs || point_equal(registers[0], point_on(axis, 1))) &&
-                 point_equal(lanes[0], point_on(axis, 4 / size)) && point_equal(lanes[1], point_on(axis, 8 / size));
-    *transposed = pairs && point_equal(lanes[2], point_on(axis, 1)) && point_equal(lanes[3], point_on(axis, 2)) &&
+    bool plain = point_equal(lanes[0], point_on(axis, 4 / size)) && point_equal(lanes[1], point_on(axis, 8 / size));
+    for (int bit = 0; bit < within_word; bit++)
+        plain &= point_equal(registers[bit], point_on(axis, 1 << bit));
+    *transposed = size == 2 && point_equal(lanes[2], point_on(axis, 1)) && point_equal(lanes[3], point_on(axis, 2)) &&
                   point_equal(lanes[4], point_on(axis, 4));
     for (int bit = 0; bit < 3; bit++)
         steps[bit] = plain ? lanes[2 + bit] : bit ? lanes[bit - 1] : registers[0];
-    steps[3] = registers[pairs];
-    steps[4] = registers[pairs + 1];
+    steps[3] = registers[within_word];
+    steps[4] = registers[within_word + 1];
     return plain || *transposed;
 }
 
