@@ -80,7 +80,8 @@ enum membership {
 // The work of computing one element where it is read.
 struct inline_cost {
     int operations, loads;
-    int map_growth; // How many times larger the coordinates can grow on the way to a load.
+    int map_growth;       // How many times larger the coordinates can grow on the way to a load.
+    int64_t largest_load; // The typical elements of the largest tensor that it loads, unless that is the value itself.
 };
 
 struct value_plan {

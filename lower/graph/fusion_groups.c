@@ -17,6 +17,8 @@ enum {
         128, // Each tile of rows decodes the weights again, so more rows decode them once, into memory.
     LONGEST_PROLOGUE = 8192,
     MOST_REPEATED_LOADS = 6, // For a value with several users.
+    TABLE_GROWTH = 16,
+    MOST_TABLE_LOADS = 32,
 };
 
 bool fusion_is_weight(const struct fusion *fusion, const struct ir_node *node) {
@@ -210,6 +212,9 @@ static void add_up_costs(const struct fusion *fusion, const struct ir_node *node
             continue;
         plan->cost.operations += operand->cost.operations;
         plan->cost.loads += operand->cost.loads;
+        int64_t loaded = operand->cost.largest_load;
+        loaded = loaded || !operand->cost.loads ? loaded : index_typical(tensor_count(node->operands[i]));
+        plan->cost.largest_load = loaded > plan->cost.largest_load ? loaded : plan->cost.largest_load;
         if (operand->cost.map_growth > plan->cost.map_growth)
             plan->cost.map_growth = operand->cost.map_growth;
         plan->latest = operand->latest > plan->latest ? operand->latest : plan->latest;
@@ -447,10 +452,13 @@ static bool is_short_total(const struct ir_node *node) {
 
 static bool costs_too_much(const struct fusion *fusion, const struct ir_node *node) {
     const struct value_plan *plan = plan_of(fusion, node);
-    return plan->cost.operations > MOST_INLINE_OPERATIONS || plan->cost.loads > MOST_INLINE_LOADS ||
-           plan->cost.map_growth > MOST_MAP_GROWTH ||
-           (fusion->users[node->id] > 1 && !plan->feeds_vectors && plan->cost.loads > MOST_REPEATED_LOADS &&
-            node->op != OP_VIEW);
+    if (plan->cost.operations > MOST_INLINE_OPERATIONS || plan->cost.map_growth > MOST_MAP_GROWTH)
+        return true;
+    // A table over all pairs of two lists, such as their distances, loads from the cache, and is dear to store.
+    if (plan->cost.largest_load < index_typical(tensor_count(node)) / TABLE_GROWTH)
+        return plan->cost.loads > MOST_TABLE_LOADS;
+    return plan->cost.loads > MOST_INLINE_LOADS || (fusion->users[node->id] > 1 && !plan->feeds_vectors &&
+                                                    plan->cost.loads > MOST_REPEATED_LOADS && node->op != OP_VIEW);
 }
 
 static void plan_value(struct fusion *fusion, struct ir_node *node) {
