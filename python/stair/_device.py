@@ -58,20 +58,23 @@ def _note_emulator() -> None:
 class Executor:
     """Remembers what it last told the runtime, since a call costs more than a comparison."""
 
-    def __init__(self, model: c_void_p, input_count: int, output_shapes: Shapes) -> None:
+    def __init__(self, model: c_void_p, input_shapes: Shapes, output_shapes: Shapes) -> None:
         self.library, self.handle, self.output_ranks = runtime(), c_void_p(), list(map(len, output_shapes))
-        self.has_open_sizes = any(isinstance(size, str) for shape in output_shapes for size in shape)
+        # The data may decide a size, unless it is fixed or is one of the inputs'.
+        given = {size for shape in input_shapes for size in shape}
+        self.has_open_sizes = any(isinstance(s, str) and s not in given for shape in output_shapes for s in shape)
         check(self.library.stair_executor_create(model, byref(self.handle)))
         self.stream = 0
-        self.inputs: list[tuple[Any, ...]] = [(None, None)] * input_count
+        self.inputs: list[tuple[Any, ...]] = [(None, None)] * len(input_shapes)
+        self.targets: list[tuple[int, ...]] = [()] * len(output_shapes)
         self.outputs: list[tuple[Shape, int]] | None = None
 
     def set_inputs(self, buffers: list[Buffer]) -> list[tuple[Shape, int]]:
         """Returns each output's shape and size in bytes, at their largest where the data decides."""
         for index, buffer in enumerate(buffers):
-            dtype, shape, address, memory = layout = buffer[:4]
-            if layout == self.inputs[index]:
+            if (layout := buffer[:4]) == self.inputs[index]:
                 continue
+            dtype, shape, address, memory = layout
             if shape != self.inputs[index][1]:
                 self.outputs = None
             set_input = self.library.stair_executor_set_input
@@ -97,8 +100,9 @@ class Executor:
         """Returns the shape and size of what each output now holds."""
         assert self.outputs is not None
         for index, buffer in enumerate(outputs):
-            size = self.outputs[index][1]
-            check(self.library.stair_executor_set_output(self.handle, index, buffer[2], size, buffer[3]))
+            if (target := (buffer[2], self.outputs[index][1], buffer[3])) != self.targets[index]:
+                check(self.library.stair_executor_set_output(self.handle, index, *target))
+                self.targets[index] = target
         self.set_stream(stream)
         check(self.library.stair_executor_run(self.handle))
         if waits:
@@ -117,8 +121,10 @@ def _destroy(model: c_void_p, executors: list[Executor], process: int) -> None:
 class Placement:
     """An executor's runs share its workspace, so each serves one stream, and one call at a time."""
 
-    def __init__(self, artifact: Artifact, name: str, checks: bool, input_count: int, output_shapes: Shapes) -> None:
-        self.is_emulator, self._ports = examine(name)[0], (input_count, output_shapes)
+    def __init__(
+        self, artifact: Artifact, name: str, checks: bool, input_shapes: Shapes, output_shapes: Shapes
+    ) -> None:
+        self.is_emulator, self._ports = examine(name)[0], (input_shapes, output_shapes)
         self._ordinal = 0 if self.is_emulator else int(name.partition(":")[2])
         device = _open(name, CHECK if checks else 0)
         try:

@@ -12,7 +12,7 @@ from stair._device import Placement, examine, resolve
 from stair._dtypes import BY_NAME
 from stair._errors import Error, InputError
 from stair._session import Session
-from stair._tensors import DLPACK, NUMPY, Buffer, Kind, Place, Shape, from_python, kind_of
+from stair._tensors import DLPACK, NUMPY, ON_HOST, Buffer, Kind, Place, Shape, from_python, kind_of
 
 
 class TensorInfo(NamedTuple):
@@ -107,8 +107,8 @@ class Model:
         with self._lock:
             self._require_open()
             if name not in self._placements:
-                shapes = [output.shape for output in self._outputs]
-                self._placements[name] = Placement(self._artifact, name, self._checks, len(self._inputs), shapes)
+                shapes = ([port.shape for port in ports] for ports in (self._inputs, self._outputs))
+                self._placements[name] = Placement(self._artifact, name, self._checks, *shapes)
             return self._placements[name]
 
     def _run(
@@ -116,13 +116,13 @@ class Model:
     ) -> tuple[Any, ...]:
         if self._states and session is None:
             raise Error("the model has state, so call a session of it: `session = model.session()`")
-        kinds = [kind_of(type(value)) for value in values]
-        for index, kind in enumerate(kinds):
+        kinds = list(map(kind_of, map(type, values)))
+        for index, kind in enumerate(kinds if NUMPY in kinds else ()):
             if kind is NUMPY and not hasattr(values[index], "__array__"):
                 port = self._inputs[index]
                 values[index] = from_python(values[index], BY_NAME[port.dtype], port.name)
         leader, like, gpu = _find_leader([*values, *outputs] if outputs else values)
-        placement, place, waits = self._place(gpu), Place(), False
+        placement, place, waits = self._place(gpu), ON_HOST, False
         if gpu is not None:
             if leader is not DLPACK and (placement.is_emulator or stream is not None):
                 raise InputError("PyTorch's CUDA tensors run on a GPU, on the stream that torch.cuda.stream sets")
@@ -131,17 +131,17 @@ class Model:
             place, waits = Place(placement.driver(), stream or 0), stream is None
         executor, home = placement.acquire(place.stream) if session is None else session._acquire(placement)
         try:
-            inputs = [kind.read(value, place) for kind, value in zip(kinds, values, strict=True)]
+            inputs = [kind.read(values[i], place) for i, kind in enumerate(kinds)]
             layouts = executor.set_inputs(inputs)
             if outputs is None:
-                buffers = [leader.allocate(t, s, place) for t, (s, _) in zip(self._output_dtypes, layouts, strict=True)]
+                buffers = [leader.allocate(dtype, layouts[i][0], place) for i, dtype in enumerate(self._output_dtypes)]
             else:
                 buffers = [self._take_output(i, output, layouts[i][0], place) for i, output in enumerate(outputs)]
             made = executor.run(buffers, place.stream, waits)
         finally:
             placement.release(executor, home)
         if outputs is None:
-            return tuple(leader.result(b, shape, like, place) for b, (shape, _) in zip(buffers, made, strict=True))
+            return tuple([leader.result(b, made[i][0], like, place) for i, b in enumerate(buffers)])
         return tuple(
             output if shape == buffer[1] else kind_of(type(output)).result(buffer, shape, output, place)
             for output, buffer, (shape, _) in zip(outputs, buffers, made, strict=True)

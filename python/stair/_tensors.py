@@ -27,6 +27,9 @@ class Place(NamedTuple):
     stream: int = 0
 
 
+ON_HOST = Place()
+
+
 class Kind:
     """NumPy's arrays, and what the other kinds override."""
 
@@ -68,6 +71,7 @@ class TorchKind(Kind):
 
     def __init__(self) -> None:
         self.torch = sys.modules["torch"]
+        self._device = cache(self.torch.device)
 
     def gpu(self, value: Any) -> int | None:
         if value.is_cpu:
@@ -93,7 +97,7 @@ class TorchKind(Kind):
     def allocate(self, dtype: DType, shape: Shape, place: Place) -> Buffer:
         if dtype.bits < 8:
             raise InputError(f"PyTorch has no tensors of {dtype.name}; pass NumPy arrays")
-        device = place.driver.ordinal if place.driver else "cpu"
+        device = self._device(place.driver.ordinal if place.driver else "cpu")
         tensor = self.torch.empty(shape, dtype=getattr(self.torch, dtype.python_name), device=device)
         return dtype, shape, tensor.data_ptr(), DEVICE if place.driver else HOST, tensor
 
@@ -193,4 +197,4 @@ def read_host(value: Any) -> Buffer:
         if kind is DLPACK:
             raise InputError("an example or a bound input must be in host memory, or be a PyTorch tensor")
         value = value.cpu()
-    return kind.read(value, Place())
+    return kind.read(value, ON_HOST)

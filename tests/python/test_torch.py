@@ -1,5 +1,7 @@
 """Modules, exported programs and PyTorch's tensors."""
 
+import warnings
+
 import pytest
 import torch
 from torch import nn
@@ -55,6 +57,23 @@ def test_ranges_for_a_module(ranges):
         assert_close(model(x := random(batch, 8)), (module(x).detach(),))
     with pytest.raises(stair.InputError, match="32"):
         model(random(33, 8))
+
+
+def test_what_torch_export_cannot_save_as_it_is():
+    """A sum of sizes, and a weight that is part of a storage. The caller's program stays as it was."""
+
+    class Counter(nn.Module):
+        def forward(self, x):
+            return x.sum() * self.weight + torch.sym_sum([1, x.shape[0], x.shape[1]])
+
+    module = Counter()
+    module.weight = nn.Parameter(random(4, 6).t()[1:])
+    program = torch.export.export(module, (random(2, 3),), dynamic_shapes=([Dim("a", max=9), Dim("b", max=9)],))
+    before = str(program.graph)
+    with warnings.catch_warnings(action="error"):
+        assert_close(stair.compile(program, **OPTIONS)(x := random(5, 4)), (module(x).detach(),))
+    assert "sym_sum" in before
+    assert (str(program.graph), program.state_dict["weight"].stride()) == (before, (1, 6))
 
 
 def test_a_module_needs_examples():

@@ -142,6 +142,21 @@ def test_sizes_as_values_and_in_relation(seen):
     assert len(seen.inputs) == 1
 
 
+def test_a_cache_that_grows(seen):
+    def step(cache, x):
+        return torch.cat([cache, x, x]) * torch.arange(torch.sym_sum([cache.shape[0], 2]), device=PLACE)[:, None]
+
+    fast, cache = compiled(step, dynamic=True), random(2, 4)
+    for _ in range(5):
+        assert_close(fast(cache, x := random(1, 4)), cache := step(cache, x))
+    assert len(seen.inputs) == 1
+
+
+def test_keep_f32_names_modules():
+    module, x = nn.Sequential(nn.ReLU(), nn.Sequential(nn.Linear(32, 32))).to(PLACE), random(16, 32) * 1e6
+    assert_close(compiled(module, precision="f16", keep_f32="1.0")(x) / 1e6, module(x) / 1e6)
+
+
 def test_python_numbers_that_vary(seen):
     def function(x, step, scale):
         return x[:step].sum(0) * scale + step

@@ -1,6 +1,7 @@
 """One compilation of a graph: for one set of constants, and a range of sizes."""
 
 import operator
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -34,6 +35,13 @@ def _written(program: ExportedProgram) -> Iterator[int]:
                     given = node.args[index] if index < len(node.args) else node.kwargs.get(parameter.name)
                     targets = given if isinstance(given, list | tuple) else [given]
                     yield from (storage_of(target.meta["val"]) for target in targets if isinstance(target, Node))
+
+
+def _origin(node: Node) -> dict[str, Any]:
+    """The module that a node is in, for messages and keep_f32. Dynamo writes it as code: L['self'].blocks[0]."""
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    words = re.findall(r"\w+", re.sub(r"\b[LG]\['\w+'\]|\bgetattr\(|\._modules\b", "", stack[-1][0])) if stack else []
+    return {"nn_module_stack": {"root": ("", "Module"), "module": (".".join(words), "Module")}} if words else {}
 
 
 def _extent(tensor: torch.Tensor) -> tuple[int, int]:
@@ -112,7 +120,7 @@ class Program:
             if node.op in ("placeholder", "output") or node in values or node.target is torch._C._set_grad_enabled:
                 continue
             values[node] = new.node_copy(node, values.__getitem__)
-            values[node].meta = {}
+            values[node].meta = _origin(node)
             if node.target is torch._C._autograd._get_data_attr:  # `.data`, which torch.export cannot follow
                 values[node].target = torch.detach
             if node.op in ("get_attr", "call_module"):
