@@ -126,6 +126,8 @@ static void note_variable(const struct index_atom *atom, void *state) {
 // Whether the keys are the same for every place that is asked for.
 static bool has_fixed_keys(const struct verifier *verifier, const struct ir_node *order) {
     struct leak leak = {verifier, is_of_sweep(verifier, order->body->results.items[0])};
+    for (int i = 0; i < order->variables->count; i++)
+        index_visit(index_extent(order->variables->items[i]), note_variable, &leak);
     ir_for_nodes (node, order->body) {
         leak.found |= node->body || (ir_op_has(node->op, IR_EFFECT) && node->op != OP_BIND);
         for (int i = 0; i < node->operand_count; i++)

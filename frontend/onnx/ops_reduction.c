@@ -68,22 +68,6 @@ static struct tensor *import_hardmax(struct onnx_node *node) {
     return tensor_reshape(tensor_cast(wins, x->dtype), x->shape);
 }
 
-// There is no scan op, so each element reduces its own prefix.
-static struct tensor *import_cumulative(struct onnx_node *node) {
-    struct tensor *x = node->inputs[0];
-    int axis = tensor_axis(node->builder, tensor_to_integer(node->inputs[1], "its axis"), x->rank);
-    const struct index_list *shape = index_list_append(x->shape, x->sizes[axis]);
-    const struct index_list *axes = tensor_coordinates(node->builder, shape);
-    const struct index *lead = index_sub(axes->items[axis], axes->items[x->rank]);
-    lead = index_add_by(index_mul_by(lead, onnx_integer(node, "reverse", 0) ? -1 : 1),
-                        onnx_integer(node, "exclusive", 0) ? -1 : 0);
-    union scalar identity = scalar_convert((union scalar){.integer = node->variant == OP_MUL}, DTYPE_I64, x->dtype);
-    struct tensor *prefixes =
-        tensor_padded_view(x, shape, index_list_replace(index_list_slice(axes, 0, x->rank), axis, axes->items[x->rank]),
-                           index_list_of(lead->pool, 1, &lead), identity);
-    return tensor_squeeze(tensor_reduce((enum ir_op)node->variant, prefixes, 1U << x->rank), 1U << x->rank);
-}
-
 static double epsilon_of(struct onnx_node *node) {
     return onnx_real(node, "epsilon", 1e-5F);
 }
@@ -197,14 +181,10 @@ static struct tensor *import_global_pool(struct onnx_node *node) {
     return reduce((enum reduction)node->variant, x, tensor_axes_from(x, 2));
 }
 
-static const char quadratic[] = "Its work grows with the square of the axis's size.";
-
 const struct onnx_operator onnx_reduction_operators[] = {
     {"ArgMax", 1, 1, import_arg_extreme, OP_MAX},
     {"ArgMin", 1, 1, import_arg_extreme, OP_MIN},
     {"BatchNormalization", 5, 5, import_batch_norm, 0, "Training mode needs opset 14."},
-    {"CumProd", 2, 2, import_cumulative, OP_MUL, quadratic},
-    {"CumSum", 2, 2, import_cumulative, OP_ADD, quadratic},
     {"GlobalAveragePool", 1, 1, import_global_pool, MEAN},
     {"GlobalMaxPool", 1, 1, import_global_pool, LARGEST},
     {"GroupNormalization", 3, 3, import_group_norm},

@@ -111,16 +111,22 @@ static int64_t main_address(const struct group_writer *self, const struct ir_nod
     const struct ir_node *load = self->writer.main_load;
     const struct index *row = index_at(plan->row, coordinates);
     bool is_minor = !load || index_typical(tensor_count(load->operands[0])) < index_typical(tensor_count(member)) / 16;
+    const struct index *column = plan->column ? index_at(plan->column, coordinates) : NULL;
+    // A sort's threads hold neighbouring places, wherever their keys came from.
+    if (group->root->op == OP_SORT || (is_minor && group->ordered))
+        return index_typical(position_in(group, plan, row, column));
     if (is_minor || (is_product(group->root) && !fusion_is_plain_sum(self->writer.fusion, group->root)))
         return index_typical(row);
     index_bindings bindings = {0};
     const struct index_list *at = index_unflatten(row, group->rows);
     for (int i = 0; i < at->count; i++)
         index_bind(&bindings, self->rows.coordinates->items[i], at->items[i]);
-    at = plan->column ? index_unflatten(index_at(plan->column, coordinates), group->columns) : NULL;
+    at = column ? index_unflatten(column, group->columns) : NULL;
     for (int i = 0; at && i < at->count; i++)
         index_bind(&bindings, self->columns.coordinates->items[i], at->items[i]);
-    return index_typical(index_substitute(ir_access_offset(load), &bindings));
+    int64_t address = index_typical(index_substitute(ir_access_offset(load), &bindings));
+    // Gathered terms do not move with the column, which should still come next after an axis that is contiguous.
+    return group->ordered && column ? 2 * address + 3 * index_typical(column) : address;
 }
 
 // The axis of a member along which the kernel's reads, or its accumulators, lie closest together.

@@ -91,7 +91,7 @@ struct ir_node *ordered_evaluate(struct tiler *tiler, const struct ir_node *node
 // What a kernel's scans and orders run over, at most.
 struct survey {
     const struct ir_node *scanned; // A sweep that holds a scan.
-    int widest;                    // Of the scans' elements, in bytes.
+    int widest;                    // Of the terms and keys, in bytes.
     int64_t keys, places;          // -1 if there is no order.
     bool attends;
 };
@@ -115,6 +115,7 @@ static struct survey survey_of(const struct tiler *tiler) {
                 survey.scanned = sweep;
                 survey.widest = (int)larger(survey.widest, dtype_size(node->type->dtype));
             } else if (node->op == OP_ORDER) {
+                survey.widest = (int)larger(survey.widest, dtype_size(node->body->results.items[0]->type->dtype));
                 survey.keys = larger(survey.keys, most_values(node));
                 survey.places = larger(survey.places, most_values(sweep));
             }
@@ -139,8 +140,10 @@ static bool finish(struct tiler *tiler, struct rows_config config) {
 static bool schedule_sort(struct tiler *tiler, struct survey survey) {
     int places = power_of_two_at_least(survey.places, IR_LONGEST_ORDER);
     int keys = power_of_two_at_least(larger(survey.keys, places), IR_LONGEST_ORDER);
-    int run = places == keys && keys >= 2048 ? 8 : power_of_two_at_least(keys, 4);
-    int distant = places == keys || keys < 256 ? 1 : places <= 128 && keys >= 1024 ? 4 : 2;
+    // The network is unrolled, and ptxas takes seconds over more than a few 64-bit keys to a thread.
+    bool is_narrow = survey.widest < 8;
+    int run = places == keys && keys >= 2048 && is_narrow ? 8 : power_of_two_at_least(keys, 4);
+    int distant = places == keys || keys < 256 ? 1 : places <= 128 && keys >= 1024 && is_narrow ? 4 : 2;
     int threads = keys / run / distant;
     struct rows_config config = begin(tiler, "sort");
     config.has_network = true;
@@ -151,6 +154,19 @@ static bool schedule_sort(struct tiler *tiler, struct survey survey) {
     return finish(tiler, config);
 }
 
+// Where threads share a row, each takes a run of it.
+static void lengthen_runs(struct rows_config *config, int64_t length) {
+    int threads = layout_fragment(&config->layout).at[COLUMN];
+    if (threads == 1)
+        return;
+    int run = power_of_two_at_least((length - 1) / threads + 1, layout_run(&config->layout, ROW) > 4 ? 4 : 8);
+    for (int input = LAYOUT_LANE; input <= LAYOUT_WARP; input++)
+        for (int bit = 0; bit < config->layout.counts[input]; bit++)
+            config->layout.bases[input][bit].at[COLUMN] *= run;
+    layout_extend(&config->layout, LAYOUT_REGISTER, COLUMN, 1, run);
+    config->shape = layout_fragment(&config->layout);
+}
+
 // A run shares the cost of the shuffles between its elements, so it pays even where it cannot be loaded as a vector.
 static bool schedule_scan(struct tiler *tiler, struct survey survey) {
     enum { MOST_THREADS = 256, HELD_BYTES = 64, BUSY_THREADS = 512 };
@@ -159,6 +175,7 @@ static bool schedule_scan(struct tiler *tiler, struct survey survey) {
     struct rows_config config = begin(tiler, NULL);
     if (load && rows_choose_across(tiler, &config, inner, load)) {
         config.name = "scan.columns";
+        lengthen_runs(&config, axis_group_size(inner)->high);
         return finish(tiler, config);
     }
     int64_t length = larger(axis_group_size(inner)->high, 1), rows = index_typical(axis_group_size(config.groups[ROW]));

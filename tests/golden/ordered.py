@@ -1,6 +1,7 @@
 """What the tests of scans, sorts and scatters share: one-node models, and their answers by NumPy."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -84,3 +85,8 @@ def check_ranged(compile_for: Any, folder: Path, cases: Sequence[Case], *options
     for case in cases:
         assert_equal(run_on(compiled, case.inputs), [value for _, value in case.outputs])
     return compiled.variant()
+
+
+def all_constant(case: Case) -> Case:
+    """The compiler's evaluator computes such a model, and kernels only copy its outputs."""
+    return replace(case, inputs={}, constants=case.constants | case.inputs)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.cases.model import ask_oracle, op
-from tests.golden.ordered import PLAIN_PTX, check_ranged, integers, running
+from tests.golden.ordered import PLAIN_PTX, all_constant, check_ranged, integers, running
 from tests.golden.ranged import normal
 from tests.harness.tensors import assert_equal, assert_near
 
@@ -38,6 +38,12 @@ def test_direction_and_exclusion(check_case, exclusive, reverse, options):
     x = integers((3, 77), 0, 2, np.float32) * 2 - 1
     for kind in "CumSum", "CumProd":
         check_case(running(x, -1, kind, exclusive, reverse), "sm_80", *options, *PLAIN_PTX, compare=assert_equal)
+
+
+@pytest.mark.parametrize("length", [70, 20000])
+def test_constants_are_scanned_at_compile_time(check_case, length):
+    case = all_constant(running(integers((2, length), -9, 9, np.float32), 1, exclusive=1))
+    assert schedules(check_case(case, "sm_80", *PLAIN_PTX, compare=assert_equal)) == ["map"]
 
 
 def test_what_follows_a_nan_is_nan_and_what_precedes_it_is_not(check_case):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.cases.model import ask_oracle, op, write
-from tests.golden.ordered import PLAIN_PTX, case_of, check_ranged, integers, scatter_elements, scatter_points
+from tests.golden.ordered import PLAIN_PTX, all_constant, case_of, check_ranged, integers, scatter_elements, scatter_points
 from tests.golden.ranged import normal
 from tests.harness.golden import DATA_SET, ON_EMULATOR
 from tests.harness.tensors import assert_equal, assert_near
@@ -73,9 +73,8 @@ def test_indices_may_be_smaller_than_the_data(check_case, count):
     check_case(case, "sm_80", *PLAIN_PTX, compare=assert_equal)
 
 
-@pytest.mark.parametrize("make", [lambda: rows((3, 4), 2500, reduction="add")])
-def test_long_runs_of_one_index_are_summed_in_pieces(check_case, make):
-    check_case(make(), "sm_80", *PLAIN_PTX, compare=assert_equal)
+def test_long_runs_of_one_index_are_summed_in_pieces(check_case):
+    check_case(rows((3, 4), 2500, reduction="add"), "sm_80", *PLAIN_PTX, compare=assert_equal)
 
 
 @pytest.mark.full
@@ -151,6 +150,12 @@ def test_other_constant_indices_are_put_in_order_at_compile_time(check_case):
     case = rows((9, 4), 12)
     case.constants["indices"] = case.inputs.pop("indices")
     assert check_case(case, "sm_80", *PLAIN_PTX, compare=assert_equal)["launches"] == 2
+
+
+@pytest.mark.parametrize(("dtype", "reduction"), [(np.float32, "none"), (np.float32, "add"), (np.int32, "max")])
+def test_constants_are_scattered_at_compile_time(check_case, dtype, reduction):
+    case = all_constant(along((2, 9, 3), 14, 1, dtype, reduction))
+    assert check_case(case, "sm_80", *PLAIN_PTX, compare=assert_equal)["launches"] == 1
 
 
 def test_a_slice_of_a_ranged_batch_needs_no_scatter(compile_for, tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.cases.model import Case, ask_oracle, op, write
-from tests.golden.ordered import PLAIN_PTX, case_of, check_ranged, integers, top
+from tests.golden.ordered import PLAIN_PTX, all_constant, case_of, check_ranged, integers, top
 from tests.golden.ranged import normal
 from tests.harness.tensors import assert_near, assert_same_types
 
@@ -75,6 +75,12 @@ def test_a_long_row(request, check_case, length, k, dtype, largest, launches):
 @pytest.mark.parametrize(("length", "k"), [(70, 70), (2500, 3), pytest.param(2500, 2500, marks=pytest.mark.full)])
 def test_the_naive_lowering(check_case, length, k):
     check_case(top(awkward((2, length), np.float32), k), "sm_80", "-O0", *PLAIN_PTX, compare=same_bits)
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(70, np.float32), (5000, np.uint64)])
+def test_constants_are_sorted_at_compile_time(check_case, length, dtype):
+    variant = check_case(all_constant(top(awkward((2, length), dtype), 60)), "sm_80", *PLAIN_PTX, compare=same_bits)
+    assert {kernel["schedule"] for kernel in variant["kernels"]} == {"map"}
 
 
 def top_of_any_length(n, most):

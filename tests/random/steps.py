@@ -189,9 +189,42 @@ def einsum(b: Builder, x: str) -> str:
     return b.add("Einsum", x, other, equation=f"{left},{''.join(right)}->{''.join(result)}")
 
 
-@step(1)
+@step(2)
 def running_sum(b: Builder, x: str) -> str:
     return b.add("CumSum", x, b.setting(b.axis(x)), exclusive=b.integer(0, 1), reverse=b.integer(0, 1))
+
+
+@step(2)
+def top(b: Builder, x: str) -> str:
+    """Rounding may swap the positions of two inexact values, but not the sorted values."""
+    axis = b.axis(x)
+    k, how = b.setting([b.pick([b.size(b.shape(x)[axis]), b.shape(x)[axis]])]), {"largest": b.integer(0, 1)}
+    if x in b.exact and b.chance(0.5):
+        positions = b.add_many("TopK", [b.add("Cast", x, to=TensorProto.INT32), k], 2, axis=axis, **how)[1]
+        return b.add("GatherElements", x, positions, axis=axis)
+    return b.add("Identity", b.add_many("TopK", [x, k], 2, extreme=True, axis=axis, **how)[0])
+
+
+@step(3)
+def scatter(b: Builder, x: str) -> str:
+    axis, shape = b.axis(x), b.shape(x)
+    reduction = b.pick(["none", "none", "add", "add", "max", "min"])
+    if b.chance(0.5):
+        count = [size if b.chance(0.9) else b.size(size) for size in shape]
+        count[axis] = b.pick([shape[axis], b.size(33)])
+        indices = b.indices(count, shape[axis], b.pick([np.int32, np.int64]))
+        kind, settings = "ScatterElements", {"axis": axis}
+    else:
+        depth, points = b.integer(1, len(shape)), [b.size(7) for _ in range(b.integer(0, 2))]
+        if b.chance(0.3):
+            cuts = tuple(slice(b.integer(0, size - 1), None, b.pick([1, 1, 2, -1])) for size in shape[:depth])
+            indices = b.leaf(np.stack(np.indices(shape[:depth]), -1)[cuts].copy(), True)
+        else:
+            indices = b.indices([*points, depth], shape[:depth])
+        kind, settings, count = "ScatterND", {}, [*b.shape(indices)[:-1], *shape[depth:]]
+    earlier = [name for name in b.pool if b.shape(name) == count]
+    updates = b.pick(earlier) if earlier and b.chance(0.7) else b.tensor(count)
+    return b.add(kind, x, indices, updates, reduction=reduction, **settings)
 
 
 @step(3)
