@@ -51,6 +51,8 @@ static void print_finding(struct arena *arena, json_object *finding) {
         report_result("growth: %s%s: the error rises from %s to %s", name, where,
                       error_text(arena, error_at(finding, "error_before")),
                       error_text(arena, error_at(finding, "error")));
+    else if (!strcmp(kind, "later overflow"))
+        report_result("%s: %s%s: it would reach %.3g", kind, name, where, error_at(finding, "largest"));
     else
         report_result("%s: %s%s: it reaches %.3g, and %" PRId64 " elements are lost%s", kind, name, where,
                       error_at(finding, "largest"), number_at(finding, "lost"),

@@ -215,16 +215,38 @@ static stair_status narrow_down(struct survey *survey, struct finding *finding) 
     return STAIR_OK;
 }
 
-static stair_status add_finding(struct survey *survey, const struct measurement *measurement, bool is_overflow) {
-    double before = trace_of(survey, measurement->value)->error_before;
-    struct finding finding = {is_overflow, isinf(before),        measurement->value, measurement->stored_as,
-                              before,      measurement->distance};
-    if (!finding.is_predicted)
-        TRY(narrow_down(survey, &finding));
+static void keep_finding(struct survey *survey, struct finding finding) {
     for (int i = 0; i < survey->findings.count; i++)
         if (survey->findings.items[i].node == finding.node)
-            return STAIR_OK;
+            return;
+    survey->has_overflowed |= finding.is_overflow;
     VECTOR_PUSH(survey->arena, &survey->findings, finding);
+}
+
+static stair_status add_finding(struct survey *survey, const struct measurement *measurement) {
+    struct finding finding = {measurement->distance.lost > 0,
+                              false,
+                              measurement->value,
+                              measurement->stored_as,
+                              trace_of(survey, measurement->value)->error_before,
+                              measurement->distance};
+    TRY(narrow_down(survey, &finding));
+    keep_finding(survey, finding);
+    return STAIR_OK;
+}
+
+// After an overflow the run shows nothing more, but the reference still tells what would not fit.
+static void predict_overflow(struct survey *survey, const struct ir_node *value, enum dtype dtype, double largest) {
+    if (dtype_is_half(dtype) && largest > dtype_largest(dtype))
+        keep_finding(survey, (struct finding){true, true, value, dtype, INFINITY, {INFINITY, largest}});
+}
+
+// A cast narrows a value inside a kernel too.
+static stair_status examine_cast(struct survey *survey, const struct ir_node *cast) {
+    const void *data = NULL;
+    TRY(evaluate(&survey->reference, cast, &survey->scratch, &data));
+    double largest = survey_distance(data, DTYPE_F32, data, twin_count(&survey->reference, cast)).largest;
+    predict_overflow(survey, cast, cast->type->dtype, largest);
     return STAIR_OK;
 }
 
@@ -255,12 +277,11 @@ static stair_status measure(struct survey *survey, const struct ir_node *value) 
     VECTOR_PUSH(survey->arena, &survey->measurements, measurement);
     twin_hold(&survey->reference, value, expected);
     trace->error = measurement.distance.error;
-    bool is_beyond =
-        dtype_is_half(measurement.stored_as) && measurement.distance.largest > dtype_largest(measurement.stored_as);
-    bool is_overflow = measurement.distance.lost && (is_beyond || isfinite(trace->error_before));
-    if (is_overflow ||
-        (growth(survey, trace->error_before, trace->error) >= JUMP && survey->findings.count < MOST_JUMPS))
-        TRY(add_finding(survey, &measurement, is_overflow));
+    bool jumps = growth(survey, trace->error_before, trace->error) >= JUMP;
+    if (survey->has_overflowed)
+        predict_overflow(survey, value, measurement.stored_as, measurement.distance.largest);
+    else if (jumps && (measurement.distance.lost || survey->findings.count < MOST_JUMPS))
+        TRY(add_finding(survey, &measurement));
     // Fusion may store a cast in place of its operand.
     if (value->op == OP_CAST && !is_observed(survey, value->operands[0]))
         trace_of(survey, value->operands[0])->error = trace->error;
@@ -341,6 +362,8 @@ stair_status survey_run(struct survey *survey) {
             TRY(measure(survey, node));
         else if (trace->varies && (node->op == OP_CONTRACT || node->op == OP_ATTENTION))
             TRY(remember_product(survey, node));
+        else if (trace->varies && node->op == OP_CAST && dtype_is_half(node->type->dtype) && survey->has_overflowed)
+            TRY(examine_cast(survey, node));
         if (node->op == OP_OUTPUT)
             VECTOR_PUSH(survey->arena, &survey->expected,
                         (struct ir_data){twin_held(&survey->reference, node->operands[0]),
@@ -359,7 +382,7 @@ stair_status survey_blame_steepest(struct survey *survey) {
         steepest = rise > most ? next : steepest;
         most = fmax(most, rise);
     }
-    return steepest ? add_finding(survey, steepest, false) : STAIR_OK;
+    return steepest ? add_finding(survey, steepest) : STAIR_OK;
 }
 
 void survey_release(struct survey *survey) {

@@ -42,6 +42,7 @@ struct survey {
     VECTOR(struct finding) findings; // In the order of the graph.
     VECTOR(struct ir_data) expected; // The reference's outputs.
 
+    bool has_overflowed;
     struct twin reference, shadow;
     struct trace *traces;
     struct arena scratch, recent_arenas[RECENT_PRODUCTS];

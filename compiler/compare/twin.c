@@ -221,6 +221,9 @@ static struct ir_node *control_result(struct twin *twin, const struct ir_node *n
 bool twin_add(struct twin *twin, const struct ir_node *node) {
     if (ir_is_control(node))
         return twin->rounds || (node->op == OP_MEASURE ? measure : node->op == OP_WHEN ? branch : repeat)(twin, node);
+    if (node->op == OP_EXTERNAL)
+        return error_set(twin->error, "%s is a custom kernel, which has no reference; define it as IR text to compare",
+                         node->location ? node->location : node->external.entry);
     if (twin_is_control_result(node))
         twin->copier.values[node->id] = control_result(twin, node);
     else if (node->type->kind == IR_TENSOR)

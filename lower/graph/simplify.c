@@ -1,5 +1,6 @@
 // The simplify pass: local rewrites that put a graph in the form that fusion expects.
 #include "ir/scalar.h"
+#include "lower/graph/rejoin.h"
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
 
@@ -121,6 +122,7 @@ static const struct {
 } rules[] = {
     {OP_REDUCE, ALWAYS, trivial_reduction},
     {OP_CONTRACT, ALWAYS, empty_contraction},
+    {OP_CONCAT, IF_OPTIMISING, rejoin_slices},
     {OP_CONCAT, ALWAYS, tidy_concat},
     {OP_GATHER, ALWAYS, gather_from_nothing},
     {OP_CONTRACT, UNLESS_LOOP_IS_FORCED, outer_product},

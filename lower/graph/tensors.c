@@ -9,6 +9,7 @@
 enum {
     MOST_WORK = 1 << 22, // Terms of a reduction or contraction that may be done at compile time.
     DEEPEST_RECIPE = 64,
+    INTRICATE = 48,  // Operations from which a formula is cheaper to store than to compute.
     FEW_BYTES = 512, // A constant this small is stored however it is decoded.
 };
 
@@ -65,6 +66,7 @@ struct recipe {
     int64_t bytes; // Of the largest stored tensor, or concat of them.
     int depth;
     bool is_quantised; // Some of it is 8-bit integers, which is also how the narrower types are stored.
+    int operations;    // Of one element, with nothing shared; at most INTRICATE.
 };
 
 static bool worth_evaluating(const struct ir_context *context, const struct ir_node *node, struct recipe recipe) {
@@ -96,6 +98,8 @@ static void include(struct recipe *recipe, struct recipe part, bool joins) {
     recipe->bytes = joins ? recipe->bytes + part.bytes : part.bytes > recipe->bytes ? part.bytes : recipe->bytes;
     recipe->depth = part.depth >= recipe->depth ? part.depth + 1 : recipe->depth;
     recipe->is_quantised |= part.is_quantised;
+    recipe->operations += part.operations + 1;
+    recipe->operations = recipe->operations < INTRICATE ? recipe->operations : INTRICATE;
 }
 
 // Whether a constant would take much more room than the quantised data that it is computed from.
@@ -143,6 +147,8 @@ static void flag_origins(struct arena *arena, const struct ir_module *module, un
             include(recipe, recipes[id], node->op == OP_CONCAT);
         }
         evaluable = evaluable && worth_evaluating(module->context, node, *recipe);
+        if (evaluable && recipe->operations == INTRICATE && tensor_count(node)->constant <= SMALL_CONSTANT)
+            flags[node->id] |= TENSOR_HAS_DATA;
         if (evaluable && !outgrows(node, *recipe, flags))
             flags[node->id] |= TENSOR_EVALUABLE;
         else if (is_product(node))

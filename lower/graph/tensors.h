@@ -35,7 +35,7 @@ int *tensor_users(struct arena *arena, const struct ir_module *module);
 // Each node's flags, by id.
 enum tensor_flag {
     TENSOR_EVALUABLE = 1,  // Known at compile time, and cheap enough to compute then.
-    TENSOR_HAS_DATA = 2,   // Comes from a literal or a source, not from formulas alone.
+    TENSOR_HAS_DATA = 2,   // Comes from a literal, a source or an intricate formula.
     TENSOR_ACTIVATION = 4, // Comes from a contraction that runs on the GPU.
     TENSOR_STAYS_WIDE =
         8, // Reaches a norm, an output or a comparison of tensors before any contraction, or holds a huge constant.

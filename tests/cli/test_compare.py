@@ -110,6 +110,24 @@ def test_one_run_finds_the_overflow_of_every_layer_and_names_them_by_one_pattern
     assert true_error(folder, *F16, *flags) < 3e-3
 
 
+def test_overflows_that_never_reach_memory_are_found_in_one_run(report, true_error, tmp_path):
+    """In a 16-bit model a norm's mean square is f16. Its overflow gives zeros, not infinities."""
+    net = Planter()
+    x = net.start()
+    for layer in range(6):
+        x = net.node(f"layers.{layer}.grow", "MatMul", x, net.random(scale=100))
+        power = net.node(f"layers.{layer}.norm", "ReduceMean", net("Mul", x, x), np.array([-1]))
+        x = net("Div", x, net("Sqrt", power))
+        for node in net.nodes[-5:]:
+            node.name = f"{node.op_type}_{layer}"
+    case = net.case(x)
+    axes = {name: value for name, value in case.constants.items() if value.dtype.kind == "i"}
+    folder = write(replace(in_half(case), constants=in_half(case).constants | axes), tmp_path)
+    found = report(folder, status=1)
+    assert [finding["node"] for finding in found["findings"]] == [f"ReduceMean_{layer}" for layer in range(6)]
+    assert true_error(folder, *suggested(found)) < 1e-2
+
+
 def test_a_loss_that_f32_has_too_gets_no_suggestion(compare, tmp_path):
     text = compare(write(cancellation(), tmp_path), "--rel-l2", "1e-6", status=1).stdout
     assert "growth: node_difference" in text

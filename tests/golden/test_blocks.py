@@ -1,5 +1,7 @@
 """Blocks of well-known image classifiers, shrunk, stay on the fast path."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,16 @@ class Blocks:
 
     def pool(self, kind, x, stride=1):
         return self.add(kind, x, kernel_shape=[3, 3], pads=[1] * 4, strides=[stride] * 2)
+
+    def project(self, x, width=16):
+        return self.add("MatMul", x, self.constant(f32(self.rng.standard_normal((width, 16)) / width**0.5)))
+
+    def slice(self, x, axes, starts, ends, step=1):
+        return self.add("Slice", x, *(self.constant(i64(part)) for part in (starts, ends, axes, [step] * len(axes))))
+
+    def roll(self, x, axis, shift, gap=0):
+        parts = self.slice(x, [axis], [shift], [99]), self.slice(x, [axis], [gap], [shift + gap])
+        return self.add("Concat", *parts, axis=axis)
 
     def case(self, y, side=12, scale=1):
         image = f32(scale * self.rng.standard_normal((1, 16, side, side)))
@@ -83,3 +95,33 @@ def test_a_large_global_pool_takes_two_stages_whose_sums_may_pass_the_range_of_f
     y = net.add("MatMul", mean, net.constant(f32(net.rng.standard_normal((16, 8)))))
     reductions = [name for name in schedules(net.case(y, side, scale=5000)) if name.startswith("reduce")]
     assert len(reductions) == stages + 1  # the matrix-vector product is one
+
+
+@pytest.mark.parametrize(("shift", "gap"), [(3, 0), (1, 0), (15, 0), (3, 1)])
+def test_a_roll_is_not_copied(schedules, shift, gap):
+    """With a gap it is no roll, and only has to be right."""
+    net = Blocks()
+    y = net.project(net.roll(net.roll(net.project("x"), 1, shift, gap), 2, 5))
+    assert copies(schedules(net.case(y, side=16))) <= gap
+
+
+@pytest.mark.parametrize(
+    ("corners", "most"), [("00 10 01 11", 0), ("00 01 10 11", 0), ("11 01 10 00", 0), ("00 11 01 10", 1)]
+)
+def test_merging_patches_is_not_copied(schedules, corners, most):
+    net = Blocks()
+    x = net.project("x")
+    parts = [net.slice(x, [1, 2], [int(digit) for digit in corner], [99, 99], 2) for corner in corners.split()]
+    assert copies(schedules(net.case(net.project(net.add("Concat", *parts, axis=3), 64), side=16))) <= most
+
+
+def test_a_mask_that_is_painted_region_by_region_is_a_constant(schedules):
+    net = Blocks()
+    mask, spans = net.constant(np.zeros((16, 16), np.float32)), [(0, 9), (9, 13), (13, 16)]
+    for number, (rows, columns) in enumerate(itertools.product(spans, spans)):
+        # As PyTorch exports mask[rows, columns] = number.
+        band = net.add("Transpose", net.slice(mask, [0], rows[:1], rows[1:]))
+        paint = net.constant(np.full((columns[1] - columns[0], rows[1] - rows[0]), number, np.float32))
+        band = net.add("ScatterND", band, net.constant(i64(range(*columns))[:, None]), paint)
+        mask = net.add("ScatterND", mask, net.constant(i64(range(*rows))[:, None]), net.add("Transpose", band))
+    assert copies(schedules(net.case(net.add("Add", net.project("x"), mask), side=16))) == 0

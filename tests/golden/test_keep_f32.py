@@ -92,8 +92,8 @@ def test_a_kept_projection_is_not_merged_with_its_narrow_siblings(outcome, proje
 def test_it_survives_as_text(stair, compile_for, tmp_path, level):
     model, text = write(overflow(), tmp_path) / "model.onnx", tmp_path / "model.sir"
     stair("compile", model, "--arch", "sm_80", *F16, *keeping("net.mlp.down"), "--emit", level, "-o", text)
-    direct = compile_for("sm_80", model, *F16, *keeping("net.mlp.down"), *NO_CUBIN)
-    assert compile_for("sm_80", text, *F16, *NO_CUBIN).path.read_bytes() == direct.path.read_bytes()
+    direct = compile_for("sm_80", model, *F16, *keeping("net.mlp.down"), *NO_CUBIN, "--strip")
+    assert compile_for("sm_80", text, *F16, *NO_CUBIN, "--strip").path.read_bytes() == direct.path.read_bytes()
 
 
 def test_graph_text_takes_patterns_and_lower_text_refuses_them(stair, tmp_path):

@@ -97,13 +97,14 @@ def test_detr_finds_a_cup_and_a_spoon(run):
 
 
 def test_flan_t5_converted_to_f16_overflows_and_compare_finds_the_cure(stair, compile_for, tmp_path):
-    """Under --precision f16 its residual stream stays f32. A converter narrows that too, and it passes 65504."""
+    """Under --precision f16 its residual stream stays f32. A converter narrows that, and its mean square, too."""
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     data, model = pretrained("flan_t5") / DATA_SET, tmp_path / "half.onnx"
     whole = onnx.load(pretrained("flan_t5") / "model.onnx")
     onnx.save(convert_float_to_float16(whole, keep_io_types=True, disable_shape_infer=True), model)
-    assert not np.isfinite(compile_for("sm_90", model).run(data, check=False)[0]).all()
+    (expected,) = read_tensors(data, "output")
+    assert relative_l2(compile_for("sm_90", model).run(data, check=False)[0], expected) > 0.5
 
     arguments = [model, *tensor_files(data, "input"), "--arch", "sm_90", "--device", DEVICE, "--json"]
     report = json.loads(stair("compare", *arguments, status=1).stdout)
@@ -112,8 +113,8 @@ def test_flan_t5_converted_to_f16_overflows_and_compare_finds_the_cure(stair, co
     assert first["module"].startswith("net.encoder.block.")
     assert first["largest"] > 65504
 
-    for patterns in (report["suggestion"]["keep_f32"], ["*.DenseReluDense.wo"]):
+    for patterns in (report["suggestion"]["keep_f32"], ["*layer_norm"]):
         kept = compile_for("sm_90", model, *(word for pattern in patterns for word in ("--keep-f32", pattern)))
         (logits,) = kept.run(data, check=False)
-        assert relative_l2(logits, read_tensors(data, "output")[0]) < MAX_ERROR["f16"]
+        assert relative_l2(logits, expected) < MAX_ERROR["f16"]
         assert_writes("flan_t5", logits, "Das Haus ist")
