@@ -111,4 +111,5 @@ def generate(seed: int, max_steps: int = 6) -> Graph:
         mode = "native_f16"
     outputs = [outputs[i] for i in b.rng.permutation(len(outputs))]
     graph = replace(graph, outputs=outputs, mode=mode, settings=forced_choices(b))
-    return with_dimension(b, graph) if b.marker > 0 else graph
+    graph = with_dimension(b, graph) if b.marker > 0 else graph
+    return replace(graph, control=seed) if b.chance(0.15) else graph

@@ -13,6 +13,7 @@ from onnx import TensorProto, helper
 from tests.cases.model import Case, to_model
 from tests.harness.oracle import load_oracle
 from tests.harness.tensors import Array
+from tests.random.control import YES, with_control
 
 OPSET, IR_VERSION = 23, 11
 # Constants named so are exponents, bounds and the like, which no precision may perturb.
@@ -115,6 +116,7 @@ class Graph:
     arch: str
     settings: Sequence[str] = ()  # for --set
     dimension: Dimension | None = None
+    control: int | None = None  # the seed that puts some nodes into branches and loops
 
     def pruned(self) -> "Graph":
         """Without whatever no output depends on."""
@@ -176,12 +178,15 @@ class Graph:
             attribute.i = element_type if attribute.i == TensorProto.FLOAT else attribute.i
         inputs, constants = ({n: self.narrow(values[n]) for n in names} for names in (self.inputs, self.constants))
         outputs = [(name, self.narrow(values[name])) for name in self.outputs]
+        if self.control is not None:
+            nodes = with_control(nodes, self.outputs, lambda name: is_float(values[name]), self.control)
+            inputs[YES] = np.array(True)
         return Case(nodes, inputs, outputs, constants, OPSET, IR_VERSION)
 
     def to_model(self, case: Case) -> onnx.ModelProto:
         model = to_model(case)
         if self.dimension:
-            for declared, value in zip(model.graph.input, self.inputs.values(), strict=True):
+            for declared, value in zip(model.graph.input, self.inputs.values(), strict=False):
                 for axis in np.flatnonzero(np.equal(value.shape, self.dimension.marker)):
                     declared.type.tensor_type.shape.dim[axis].dim_param = "n"
             for axis in (axis for output in model.graph.output for axis in output.type.tensor_type.shape.dim):
@@ -194,6 +199,7 @@ class Graph:
             return f"{kind} {name}: {value.dtype}{list(value.shape)}{content}"
 
         lines = [" ".join([f"{self.mode} on {self.arch}", *self.settings, str(self.dimension or "")]).strip()]
+        lines += [] if self.control is None else [f"partly in branches and loops, by seed {self.control}"]
         lines += [leaf("input", *item) for item in self.inputs.items()]
         lines += [leaf("constant", *item) for item in self.constants.items()]
         for node in self.nodes:
