@@ -1,5 +1,6 @@
 // Gives PyTorch's mutable, aliasing tensors to a graph of immutable ones. A write through a view becomes a new value of
 // its root, and any other view of that root is made again when it is next read.
+#include "frontend/tensor/order.h"
 #include "frontend/torch/importer.h"
 
 #include <string.h>
@@ -113,6 +114,14 @@ static bool solve(struct inverse *inverse, const struct index *shown, const stru
     return false;
 }
 
+// Any view can be written by scattering to the positions that it shows, but that does not fuse.
+static struct tensor *scatter_through(const struct torch_node *node, int result, struct tensor *base,
+                                      struct tensor *value) {
+    struct tensor *positions =
+        tensor_formula(node->builder, DTYPE_I64, base->shape, index_flatten(index_identity(base->shape), base->shape));
+    return tensor_put_flat(base, view_of(node, result, positions), value, (struct scattering){OP_STORE});
+}
+
 struct tensor *torch_write_through(const struct torch_node *node, int result, struct tensor *base,
                                    struct tensor *value) {
     struct tensor_builder *builder = node->builder;
@@ -126,8 +135,7 @@ struct tensor *torch_write_through(const struct torch_node *node, int result, st
     for (int axis = 0; axis < base->rank; axis++) {
         const struct index *shown = shown_coordinate(node, result, base, axis);
         if (!shown || !solve(&inverse, shown, index_identity(base->shape)->items[axis]))
-            tensor_fail(builder, "writing through the view that node %s makes is not supported",
-                        tensor_quote(builder, node->call->label));
+            return scatter_through(node, result, base, value);
     }
     const struct index_list *inside = index_guard_inside(inverse.guards, inverse.at, value->shape);
     struct tensor *placed = tensor_padded_view(value, base->shape, inverse.at, inside, (union scalar){0});
@@ -137,19 +145,33 @@ struct tensor *torch_write_through(const struct torch_node *node, int result, st
                         placed, base);
 }
 
+// False only if no two of its elements can be one in memory.
+static bool may_overlap(const struct torch_type *type) {
+    int order[INDEX_MAX_RANK] = {0};
+    uint64_t reach = 0;
+    torch_memory_order(type, order);
+    for (int i = type->rank; i-- > 0;) {
+        int64_t size = type->sizes[order[i]].value, stride = type->strides[order[i]].value;
+        if (size > 1 && stride >= 0 && (uint64_t)stride <= reach)
+            return true;
+        reach += size > 1 && stride >= 0 ? (uint64_t)(size - 1) * (uint64_t)stride : 0;
+    }
+    return false;
+}
+
 void torch_write(struct torch_importer *importer, struct torch_alias *alias, struct tensor *value) {
     if (value == torch_read(importer, alias))
         return;
     int writes = alias->root->writes + 1;
     for (; alias->parent; alias = alias->parent) {
-        struct tensor *base =
-            torch_write_through(alias->node, alias->result, torch_read(importer, alias->parent), value);
-        // Its own reader need not wait for the whole root, unless the view shows some element twice.
-        if (!(alias->node->row->flags & TORCH_STRIDED)) {
-            alias->tensor = value;
-            alias->writes = writes;
-        }
-        value = base;
+        if (may_overlap(alias->type))
+            tensor_fail(
+                importer->builder,
+                "it writes through the view that node %s makes, which shows some elements twice; clone that view first",
+                tensor_quote(importer->builder, alias->node->call->label));
+        alias->tensor = value;
+        alias->writes = writes;
+        value = torch_write_through(alias->node, alias->result, torch_read(importer, alias->parent), value);
     }
     alias->tensor = value;
     alias->writes = writes;

@@ -148,6 +148,7 @@ enum function {
     MISH,
     RADIANS,
     RECIPROCAL,
+    RRELU,
     SELU,
     SIGMOID,
     SILU,
@@ -179,6 +180,12 @@ static struct tensor *apply_function(struct torch_node *node, struct tensor *x) 
     case MISH: return tensor_mish(x);
     case RADIANS: return tensor_with(OP_MUL, x, M_PI / 180);
     case RECIPROCAL: return tensor_div(tensor_number(x, 1), x);
+    case RRELU:
+        if (torch_integer(node, "training", false))
+            torch_refuse_training(node);
+        torch_argument(node, "noise");
+        return tensor_leaky_relu(
+            x, tensor_number(x, (torch_real(node, "lower", 1.0 / 8) + torch_real(node, "upper", 1.0 / 3)) / 2));
     case SELU: return elu(x, 1.6732632423543772, 1.0507009873554805, 1);
     case SIGMOID: return tensor_sigmoid(x);
     case SILU: return tensor_mul(x, tensor_sigmoid(x));
@@ -250,6 +257,7 @@ const struct torch_operator torch_function_operators[] = {
     {"relu", import_relu},
     {"relu6", import_hard_tanh, true},
     {"round", import_rounding, OP_ROUND},
+    {"rrelu rrelu_with_noise rrelu_with_noise_functional", import_function, RRELU, 0, "Not in training mode."},
     {"rsqrt", import_real, OP_RSQRT},
     {"selu", import_function, SELU},
     {"sigmoid special_expit", import_function, SIGMOID},

@@ -1,5 +1,6 @@
 // Matrix products, and the attention operators that are composed from them.
 #include "frontend/torch/importer.h"
+#include "support/text.h"
 
 #include <math.h>
 
@@ -21,6 +22,25 @@ static struct tensor *import_bilinear(struct torch_node *node) {
     struct tensor *factors[] = {torch_self(node), torch_tensor(node, "weight"), torch_tensor(node, "1")};
     struct tensor *product = tensor_einsum("...i,oij,...j->...o", 3, factors), *bias = torch_optional(node, "bias");
     return bias ? tensor_add(product, bias) : product;
+}
+
+// What `bilinear` decomposes to. Each factor lacks some of one list of axes, and the result lacks those that are
+// summed.
+static struct tensor *import_trilinear(struct torch_node *node) {
+    static const char *const lacking[] = {"expand1", "expand2", "expand3", "sumdim"}, *const ends[] = {",", ",", "->",
+                                                                                                       ""};
+    struct tensor *factors[] = {torch_self(node), torch_tensor(node, "1"), torch_tensor(node, "2")};
+    int rank = factors[0]->rank + torch_sizes(node, "expand1")->count;
+    struct text equation = {node->builder->arena};
+    torch_argument(node, "unroll_dim");
+    for (size_t i = 0; i < COUNT_OF(lacking); i++) {
+        axis_set skipped = torch_axes(node, lacking[i], rank);
+        for (int axis = 0; axis < rank && axis < INDEX_MAX_RANK; axis++)
+            if (!(skipped >> axis & 1))
+                text_format(&equation, "%c", 'a' + axis);
+        text_put(&equation, ends[i]);
+    }
+    return tensor_einsum(text_string(&equation), 3, factors);
 }
 
 static const char *const equations[] = {"ik,kj->ij", "bik,bkj->bij", "bik,bkj->ij",
@@ -188,6 +208,7 @@ const struct torch_operator torch_product_operators[] = {
      import_attention, 0, TORCH_AUTOCAST,
      "No dropout, and only the first result. With a mask, a query whose scores hold NaN gives zeros."},
     {"tensordot", import_tensordot, false, TORCH_AUTOCAST},
+    {"_trilinear", import_trilinear, 0, TORCH_AUTOCAST},
     {"_transformer_encoder_layer_fwd", import_encoder_layer, 0, TORCH_AUTOCAST},
     {0},
 };
