@@ -77,6 +77,11 @@ struct ir_node *ir_copy_node(struct ir_copier *copier, const struct ir_node *nod
 // Copies a region's parameters and nodes into the builder's region.
 void ir_copy_contents(struct ir_copier *copier, const struct ir_region *region);
 struct ir_region *ir_copy_region(struct ir_copier *copier, const struct ir_region *region);
+// Copies one module's main function to another's. `replace` and `state` are as in a copier.
+void ir_rewrite(const struct ir_module *in, struct ir_module *out,
+                struct ir_node *(*replace)(struct ir_copier *copier, const struct ir_node *node), void *state);
+// As ir_mapped, with room for `extra` more operands, which the caller fills in.
+struct ir_node ir_mapped_with_room(struct ir_copier *copier, const struct ir_node *node, int extra);
 // Adds a copy of a kernel to a module. `values` is as in a copier.
 void ir_copy_kernel(struct ir_module *module, const struct ir_function *kernel, struct ir_node **values);
 

@@ -8,8 +8,13 @@ struct ir_copier ir_copier(struct ir_builder *builder, const struct ir_module *f
 }
 
 struct ir_node ir_mapped(struct ir_copier *copier, const struct ir_node *node) {
+    return ir_mapped_with_room(copier, node, 0);
+}
+
+struct ir_node ir_mapped_with_room(struct ir_copier *copier, const struct ir_node *node, int extra) {
     struct ir_node copy = *node;
-    copy.operands = ARENA_ARRAY(copier->builder->arena, struct ir_node *, node->operand_count);
+    copy.operand_count += extra;
+    copy.operands = ARENA_ARRAY(copier->builder->arena, struct ir_node *, copy.operand_count);
     for (int i = 0; i < node->operand_count; i++) {
         copy.operands[i] = copier->values[node->operands[i]->id];
         assert(copy.operands[i]);
@@ -56,6 +61,15 @@ struct ir_region *ir_copy_region(struct ir_copier *copier, const struct ir_regio
     for (int i = 0; i < region->results.count; i++)
         results[i] = copier->values[region->results.items[i]->id];
     return ir_close_region(builder, region->results.count, results);
+}
+
+void ir_rewrite(const struct ir_module *in, struct ir_module *out,
+                struct ir_node *(*replace)(struct ir_copier *copier, const struct ir_node *node), void *state) {
+    struct ir_builder builder = ir_build_main(out);
+    struct ir_copier copier = ir_copier(&builder, in);
+    copier.replace = replace;
+    copier.state = state;
+    ir_copy_contents(&copier, in->main.body);
 }
 
 void ir_copy_kernel(struct ir_module *module, const struct ir_function *kernel, struct ir_node **values) {

@@ -234,10 +234,7 @@ static struct ir_node *rewrite(struct ir_copier *copier, const struct ir_node *o
 static bool narrow_products(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
                             struct error *error) {
     (void)error;
-    struct ir_builder builder = ir_build_main(out);
-    struct ir_copier copier = ir_copier(&builder, in);
-    copier.replace = options->naive ? NULL : rewrite;
-    ir_copy_contents(&copier, in->main.body);
+    ir_rewrite(in, out, options->naive ? NULL : rewrite, NULL);
     return true;
 }
 

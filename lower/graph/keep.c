@@ -83,14 +83,10 @@ static bool keep_f32(const struct ir_module *in, struct ir_module *out, const st
                      struct error *error) {
     (void)options;
     (void)error;
-    struct ir_builder builder = ir_build_main(out);
-    struct ir_copier copier = ir_copier(&builder, in);
     struct keeper keeper = {tensor_flags(&out->arena, in), ARENA_ARRAY(&out->arena, bool, in->node_count),
                             ARENA_ARRAY(&out->arena, struct ir_node *, in->node_count)};
     find_wanted(&keeper, in->context, in->main.body);
-    copier.replace = widen;
-    copier.state = &keeper;
-    ir_copy_contents(&copier, in->main.body);
+    ir_rewrite(in, out, widen, &keeper);
     return true;
 }
 

@@ -174,13 +174,9 @@ static bool merge(const struct ir_module *in, struct ir_module *out, const struc
                   struct error *error) {
     (void)options;
     (void)error;
-    struct ir_builder builder = ir_build_main(out);
-    struct ir_copier copier = ir_copier(&builder, in);
     struct merger merger = {tensor_flags(&out->arena, in), ARENA_ARRAY(&out->arena, struct sibling *, in->node_count)};
     find_families(&out->arena, in, &merger);
-    copier.replace = take_slice;
-    copier.state = &merger;
-    ir_copy_contents(&copier, in->main.body);
+    ir_rewrite(in, out, take_slice, &merger);
     return true;
 }
 

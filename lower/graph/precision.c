@@ -82,18 +82,14 @@ static bool set_precision(const struct ir_module *in, struct ir_module *out, con
     (void)error;
     static const enum dtype dtypes[] = {
         [PRECISION_TF32] = DTYPE_F32, [PRECISION_F16] = DTYPE_F16, [PRECISION_BF16] = DTYPE_BF16};
-    struct ir_builder builder = ir_build_main(out);
-    struct ir_copier copier = ir_copier(&builder, in);
     struct narrowing narrowing = {dtypes[options->precision]};
     if (narrowing.dtype != DTYPE_NONE) {
         narrowing.flags = tensor_flags(&out->arena, in);
         narrowing.users = tensor_users(&out->arena, in);
         find_factors(&narrowing, &out->arena, in);
-        copier.replace = narrow;
-        copier.state = &narrowing;
         out->storage = dtype_is_half(narrowing.dtype) ? narrowing.dtype : DTYPE_NONE;
     }
-    ir_copy_contents(&copier, in->main.body);
+    ir_rewrite(in, out, narrowing.dtype == DTYPE_NONE ? NULL : narrow, &narrowing);
     return true;
 }
 

@@ -169,12 +169,8 @@ static struct ir_node *apply_rules(struct ir_copier *copier, const struct ir_nod
 static bool simplify(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
                      struct error *error) {
     (void)error;
-    struct ir_builder builder = ir_build_main(out);
-    struct ir_copier copier = ir_copier(&builder, in);
-    copier.replace = apply_rules;
     struct simplifier simplifier = {options, tensor_users(&out->arena, in)};
-    copier.state = &simplifier;
-    ir_copy_contents(&copier, in->main.body);
+    ir_rewrite(in, out, apply_rules, &simplifier);
     return true;
 }
 

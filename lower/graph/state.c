@@ -81,11 +81,7 @@ static bool find_growth(const struct ir_module *in, struct ir_module *out, const
         if (concat)
             grower.is_narrowed[concat->id] = is_read_narrow(in, users, concat);
     }
-    struct ir_builder builder = ir_build_main(out);
-    struct ir_copier copier = ir_copier(&builder, in);
-    copier.replace = rewrite;
-    copier.state = &grower;
-    ir_copy_contents(&copier, in->main.body);
+    ir_rewrite(in, out, rewrite, &grower);
     return true;
 }
 

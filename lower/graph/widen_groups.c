@@ -77,11 +77,7 @@ static struct ir_node *widen(struct ir_copier *copier, const struct ir_node *old
 static bool widen_groups(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
                          struct error *error) {
     (void)error;
-    struct ir_builder builder = ir_build_main(out);
-    struct ir_copier copier = ir_copier(&builder, in);
-    copier.replace = options->naive ? NULL : widen;
-    copier.state = tensor_flags(&out->arena, in);
-    ir_copy_contents(&copier, in->main.body);
+    ir_rewrite(in, out, options->naive ? NULL : widen, tensor_flags(&out->arena, in));
     return true;
 }
 

@@ -22,16 +22,12 @@ static struct ir_node *pass_scratch(struct ir_copier *copier, const struct ir_no
     if (old->op != OP_LAUNCH)
         return NULL;
     const struct tiler *tiler = map_get_string(copier->state, old->launch.kernel);
-    struct ir_node launch = ir_mapped(copier, old);
-    ir_nodes arguments = {launch.operands, launch.operand_count, launch.operand_count};
+    struct ir_node launch = ir_mapped_with_room(copier, old, tiler->scratch.count);
     for (int i = 0; i < tiler->scratch.count; i++) {
         struct scratch_buffer buffer = tiler->scratch.items[i];
-        VECTOR_PUSH(
-            host->arena, &arguments,
-            ir_emit(host, (struct ir_node){buffer.op, .type = buffer.type, .index = index_constant(host->pool, -1)}));
+        launch.operands[old->operand_count + i] =
+            ir_emit(host, (struct ir_node){buffer.op, .type = buffer.type, .index = index_constant(host->pool, -1)});
     }
-    launch.operands = arguments.items;
-    launch.operand_count = arguments.count;
     return ir_emit(host, launch);
 }
 

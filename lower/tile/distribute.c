@@ -354,15 +354,12 @@ static struct ir_node *complete_launch(struct ir_copier *copier, const struct ir
     if (old->op != OP_LAUNCH)
         return NULL;
     const struct distributor *kernel = map_get_string(copier->state, old->launch.kernel);
-    struct ir_node launch = ir_mapped(copier, old);
-    ir_nodes arguments = {launch.operands, launch.operand_count, launch.operand_count};
+    struct ir_node launch = ir_mapped_with_room(copier, old, kernel->added.count);
     for (int i = 0; i < kernel->added.count; i++) {
         struct added_argument added = kernel->added.items[i];
         added.node.operands = launch.operands + added.buffer;
-        VECTOR_PUSH(copier->builder->arena, &arguments, ir_emit(copier->builder, added.node));
+        launch.operands[old->operand_count + i] = ir_emit(copier->builder, added.node);
     }
-    launch.operands = arguments.items;
-    launch.operand_count = arguments.count;
     launch.launch.blocks = block_count(kernel->source);
     return ir_emit(copier->builder, launch);
 }
@@ -385,11 +382,7 @@ static bool distribute(const struct ir_module *in, struct ir_module *out, const 
         distribute_kernel(self, out);
         map_put_string(&kernels, source->name, self);
     }
-    struct ir_builder host = ir_build_main(out);
-    struct ir_copier copier = ir_copier(&host, in);
-    copier.replace = complete_launch;
-    copier.state = &kernels;
-    ir_copy_contents(&copier, in->main.body);
+    ir_rewrite(in, out, complete_launch, &kernels);
     return true;
 }
 
