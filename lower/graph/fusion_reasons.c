@@ -13,6 +13,8 @@ static const char *const messages[REASON_COUNT] = {
     [REASON_ACROSS_ROWS] = "it reduces over elements that different threads or blocks of the kernel hold",
     [REASON_OTHER_COLUMNS] = "it reduces over other axes than the kernel does",
     [REASON_MOVES] = "it picks or moves elements, so it needs the whole of its operand",
+    [REASON_SCANS_ACROSS] = "it accumulates along an axis that the kernel does not walk",
+    [REASON_SORTS] = "a sort reads its row in one layout and gives it in another, so it starts a kernel",
     [REASON_PRODUCT] = "a product needs whole rows of its operand, so it starts a kernel",
     [REASON_HAS_TWIN] = "it shares an operand with the kernel, which holds two products already",
     [REASON_TWIN_DIFFERS] = "it shares an operand with the kernel's product, but not the shape of the other",
@@ -24,6 +26,7 @@ static const char *const messages[REASON_COUNT] = {
     [REASON_TOO_COSTLY] = "computing it wherever it is read would take too many operations or loads",
     [REASON_OUTPUT] = "it is an output",
     [REASON_CONCAT] = "it is a part of a concatenation, and is written straight into its place",
+    [REASON_SCATTER] = "it is the data of a scatter, which then changes it in place",
 };
 
 void fusion_refuse(const struct fusion *fusion, struct group *group, const struct ir_node *node, enum reason reason) {
@@ -43,6 +46,10 @@ static void note(struct fusion *fusion, const char *topic, const struct ir_node 
             (struct ir_node){OP_NOTE, .location = name_of(node), .note = {messages[reason], topic, name_of(reader)}});
 }
 
+static enum reason reason_for(struct sink sink) {
+    return sink.destination->op == OP_SCATTER ? REASON_SCATTER : sink.start ? REASON_CONCAT : REASON_OUTPUT;
+}
+
 void fusion_write_reasons(struct fusion *fusion, const struct group *group) {
     for (int i = 0; i < group->members.count; i++) {
         const struct value_plan *plan = plan_of(fusion, group->members.items[i]);
@@ -51,8 +58,7 @@ void fusion_write_reasons(struct fusion *fusion, const struct group *group) {
                  plan->first_loader);
     }
     for (int i = 0; i < group->sinks.count; i++)
-        note(fusion, "stored", group->sinks.items[i].value, group->sinks.items[i].start ? REASON_CONCAT : REASON_OUTPUT,
-             NULL);
+        note(fusion, "stored", group->sinks.items[i].value, reason_for(group->sinks.items[i]), NULL);
     for (int i = 0; i < group->refusals.count; i++)
         note(fusion, "refused", group->refusals.items[i].node, group->refusals.items[i].reason, NULL);
 }

@@ -187,8 +187,8 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
             if (operand->type->kind != IR_TENSOR)
                 continue;
             int64_t count = index_typical(tensor_count(operand));
-            bool wide =
-                node->op == OP_REDUCE ? spread[node->id] >= count : node->op == OP_OUTPUT || may_tie(node, flags);
+            bool wide = node->op == OP_REDUCE ? spread[node->id] >= count
+                                              : node->op == OP_OUTPUT || node->op == OP_SORT || may_tie(node, flags);
             if (wide || (flags[node->id] & TENSOR_STAYS_WIDE))
                 flags[operand->id] |= TENSOR_STAYS_WIDE;
             int64_t reach = node->op == OP_REDUCE || spread[node->id] < count ? count : spread[node->id];
@@ -205,6 +205,7 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
             huge[node->id] |= huge[node->operands[j]->id];
         // A sum is seldom stored before it is scaled, but the pieces of a split one are, and may be far above the mean.
         bool is_sum = node->op == OP_REDUCE && node->reduce.combine != OP_MAX && node->reduce.combine != OP_MIN;
+        is_sum |= node->op == OP_SCAN || (node->op == OP_SCATTER && node->scatter.combine != OP_STORE);
         flags[node->id] |= huge[node->id] || is_sum ? TENSOR_STAYS_WIDE : 0;
     }
 }

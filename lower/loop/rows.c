@@ -280,7 +280,10 @@ static void choose_across_rows(const struct tiler *tiler, struct rows_config *co
 bool rows_choose_across(const struct tiler *tiler, struct rows_config *config, struct axis_group inner,
                         const struct ir_node *load) {
     const struct index *offset = packing_of(load).offset;
-    uint64_t along = (uint64_t)access_step(offset, axis_group_innermost(inner)) - 1;
+    // A gather's addresses do not move with the inner variables, but tend to stay nearer together than long rows do.
+    enum { GATHERED_STEP = 64 };
+    int64_t step = access_step(offset, axis_group_innermost(inner));
+    uint64_t along = step ? (uint64_t)step - 1 : offset ? GATHERED_STEP : UINT64_MAX;
     uint64_t across = (uint64_t)access_step(offset, axis_group_innermost(config->groups[ROW])) - 1;
     if (along < across && axis_group_size(inner)->high > 9)
         return false;

@@ -125,3 +125,16 @@ def test_k_beyond_the_axis_is_refused(stair, tmp_path):
     case.constants["k"] = np.array([6])
     model = write(case, tmp_path) / "model.onnx"
     assert "must not exceed the axis" in stair("compile", model, "-o", tmp_path / "m.stair", status=1).stderr
+
+
+def test_keys_are_not_narrowed_with_the_product_that_makes_them(check_case):
+    """The scores are exact in f32, and all round to one f16."""
+    nodes = [op("MatMul", ["x", "w"], "product"), op("Add", ["product", "offset"], "scores")]
+    nodes += [op("TopK", ["scores", "k"], "best", "y")]
+    constants = {
+        "w": integers((16, 40), -2, 3, np.float32) / 64,
+        "offset": np.array(20000, np.float32),
+        "k": np.array([5]),
+    }
+    case = ask_oracle(nodes, {"x": integers((20, 16), -2, 3, np.float32)}, constants)
+    check_case(case, "sm_80", "--precision", "f16", *PLAIN_PTX, compare=same_bits)
