@@ -128,13 +128,14 @@ def test_k_beyond_the_axis_is_refused(stair, tmp_path):
 
 
 def test_keys_are_not_narrowed_with_the_product_that_makes_them(check_case):
-    """The scores are exact in f32, and all round to one f16."""
+    """The scores are exact in f32, and all round to one f16. The slice has them stored."""
     nodes = [op("MatMul", ["x", "w"], "product"), op("Add", ["product", "offset"], "scores")]
-    nodes += [op("TopK", ["scores", "k"], "best", "y")]
+    nodes += [op("Slice", ["scores", "one", "end", "one"], "rest"), op("TopK", ["rest", "k"], "best", "y")]
     constants = {
         "w": integers((16, 40), -2, 3, np.float32) / 64,
         "offset": np.array(20000, np.float32),
         "k": np.array([5]),
     }
+    constants |= {"one": np.array([1]), "end": np.array([40])}
     case = ask_oracle(nodes, {"x": integers((20, 16), -2, 3, np.float32)}, constants)
     check_case(case, "sm_80", "--precision", "f16", *PLAIN_PTX, compare=same_bits)
