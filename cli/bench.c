@@ -159,21 +159,28 @@ static bool make_up_inputs(struct arena *arena, const stair_model *model, struct
     return true;
 }
 
+// Inputs that do not fit the typical state start from an empty one.
+static stair_status set_up(struct arena *arena, const stair_model *model, const struct host_tensor *inputs,
+                           stair_executor *executor) {
+    struct host_tensor *outputs = NULL;
+    stair_status status = stair_executor_set_typical_state(executor);
+    if (status != STAIR_OK || command_connect(arena, model, inputs, &outputs, executor) == STAIR_OK)
+        return status;
+    status = stair_executor_reset_state(executor);
+    return status == STAIR_OK ? command_connect(arena, model, inputs, &outputs, executor) : status;
+}
+
 static bool bench_model(const struct invocation *invocation, const stair_device *device, const stair_model *model,
                         int runs, struct error *error) {
     struct arena *arena = invocation->arena;
-    struct host_tensor *inputs = ARENA_ARRAY(arena, struct host_tensor, stair_model_input_count(model)),
-                       *outputs = NULL;
+    struct host_tensor *inputs = ARENA_ARRAY(arena, struct host_tensor, stair_model_input_count(model));
     if (!(invocation->operands.count > 1 ? command_read_inputs(invocation, model, inputs, error)
                                          : make_up_inputs(arena, model, inputs, error)))
         return false;
     stair_executor *executor = NULL;
     char *text = NULL;
     report_progress("measuring", 0, 0);
-    // Inputs that were given may not fit the typical state, so they start from an empty one.
-    if (stair_executor_create(model, &executor) != STAIR_OK ||
-        (invocation->operands.count == 1 && stair_executor_set_typical_state(executor) != STAIR_OK) ||
-        command_connect(arena, model, inputs, &outputs, executor) != STAIR_OK ||
+    if (stair_executor_create(model, &executor) != STAIR_OK || set_up(arena, model, inputs, executor) != STAIR_OK ||
         stair_executor_bench(executor, runs, &text) != STAIR_OK)
         error_set(error, "%s: %s", invocation->operands.items[0], stair_last_error());
     stair_executor_destroy(executor);

@@ -221,7 +221,11 @@ void plan_json_print(struct text *json, const Plan__Plan *plan, const char *exte
     text_put(json, "]");
     put_tensors(&printer, "inputs", plan->inputs, plan->n_inputs);
     put_tensors(&printer, "outputs", plan->outputs, plan->n_outputs);
-    text_put(json, ",\n \"variants\": [");
+    text_put(json, ",\n \"states\": [");
+    for (size_t i = 0; i < plan->n_states; i++)
+        text_format(json, "%s{\"axis\": %u, \"capacity\": %" PRId64 "}", i ? ", " : "", plan->states[i]->axis,
+                    plan->states[i]->capacity);
+    text_put(json, "],\n \"variants\": [");
     for (size_t i = 0; i < plan->n_variants; i++) {
         printer.variant = plan->variants[i];
         put_variant(&printer, extension);

@@ -111,6 +111,11 @@ static stair_status connect_tensors(struct trial_rig *rig, struct trial *trial) 
         TRY(stair_executor_set_input(rig->executor, i, (stair_dtype)input->dtype, input->rank, input->sizes,
                                      input->data, STAIR_HOST));
     }
+    // Examples that do not fit the typical state start from an empty one.
+    size_t workspace_bytes = 0;
+    TRY(stair_executor_set_typical_state(rig->executor));
+    if (stair_executor_workspace_bytes(rig->executor, &workspace_bytes) != STAIR_OK)
+        TRY(stair_executor_reset_state(rig->executor));
     for (int i = 0; i < stair_model_output_count(rig->model); i++) {
         const stair_tensor_info *info = stair_model_output(rig->model, i);
         struct trial_output output = {arena_string(rig->arena, stair_tensor_name(info)),

@@ -48,7 +48,8 @@ def test_a_buffer_counts_once(stair, tmp_path):
 
 def test_times_are_the_kernels_own(stair, build, products):
     report = bench(stair, products, "--runs", 50, env=mock_gpu(build, "sm_90"))
-    times = {name: mock_time(kernel) * kernel["launches"] for name, kernel in kernels_of(stair, products).items()}
+    kernels = kernels_of(stair, products)
+    times = {name: mock_time(kernel) * kernel["launches"] for name, kernel in kernels.items() if kernel["launches"]}
     assert (report["device"], report["emulated"], report["runs"]) == ("Mock GPU", False, 50)
     assert {kernel["name"]: kernel["time_ns"] for kernel in report["kernels"]} == pytest.approx(times, rel=0.01)
     latency = report["latency_ns"]

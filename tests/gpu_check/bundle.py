@@ -45,7 +45,7 @@ def add_binaries(folder: Path) -> None:
 def add_tests(folder: Path) -> None:
     sources = [ROOT / name for name in SOURCES]
     sources += [path for name in TEST_FOLDERS for path in (ROOT / "tests" / name).rglob("*.py")]
-    sources += [path for name in ("bench", "python") for path in (ROOT / name).rglob("*.py")]
+    sources += [path for name in ("bench", "examples", "python") for path in (ROOT / name).rglob("*.py")]
     for source in sources:
         copy(source, folder / source.relative_to(ROOT))
     for name in TEST_RUNNER:
