@@ -60,7 +60,8 @@ void element_credit(struct kernel_writer *writer, const struct ir_node *tensor) 
         credit_name(writer, arena_substring(writer->fusion->arena, absorbed, length));
         absorbed += length + (absorbed[length] != '\0');
     }
-    if (tensor->location && tensor->operand_count)
+    bool is_incidental = is_cast_for_reader(writer->fusion, tensor) && writer->sources.length;
+    if (tensor->location && tensor->operand_count && !is_incidental)
         credit_name(writer, tensor->location);
 }
 

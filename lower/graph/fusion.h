@@ -135,6 +135,12 @@ static inline bool is_mapped(const struct ir_node *node) {
     return !is_product(node) && node->op != OP_REDUCE && !follows_row(node);
 }
 
+// A cast that narrows a product's operand has the product's location, but runs with what makes the operand.
+static inline bool is_cast_for_reader(const struct fusion *fusion, const struct ir_node *node) {
+    const struct ir_node *reader = plan_of(fusion, node)->reader;
+    return node->op == OP_CAST && reader && reader->location == node->location;
+}
+
 // fusion_groups.c
 
 void fusion_form_groups(struct fusion *fusion);

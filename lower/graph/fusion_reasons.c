@@ -42,6 +42,7 @@ static const char *name_of(const struct ir_node *node) {
 
 static void note(struct fusion *fusion, const char *topic, const struct ir_node *node, enum reason reason,
                  const struct ir_node *reader) {
+    node = is_cast_for_reader(fusion, node) ? node->operands[0] : node;
     ir_emit(&fusion->host,
             (struct ir_node){OP_NOTE, .location = name_of(node), .note = {messages[reason], topic, name_of(reader)}});
 }

@@ -106,6 +106,8 @@ static const struct index_list *bind_pairs(struct tiler *tiler, struct axis_grou
 bool rows_build(struct tiler *tiler, struct rows_config config) {
     struct index_pool *pool = tiler->builder->pool;
     tiler->kernel->schedule = config.name;
+    tiler->kernel->rows = config.shape.at[ROW];
+    tiler->kernel->columns = config.shape.at[COLUMN];
     tiler->kernel->threads = WARP_LANES << config.layout.counts[LAYOUT_WARP];
     tiler->schedule = &config;
     tiler->nested = evaluate_nested;
