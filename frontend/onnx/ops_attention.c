@@ -1,6 +1,7 @@
 // Attention and rotary embeddings, composed from products in the form that lowering fuses.
 #include "frontend/onnx/importer.h"
 #include "frontend/tensor/layers.h"
+#include "frontend/tensor/linear_attention.h"
 
 #include <math.h>
 
@@ -23,10 +24,13 @@ static struct tensor *with_past(struct tensor *past, struct tensor *x) {
     return past ? tensor_concat(2, (struct tensor *[]){past, x}, 2) : x;
 }
 
-static struct tensor *scores_of(struct onnx_node *node, struct tensor *queries, struct tensor *keys) {
+static double scale_of(struct onnx_node *node, const struct tensor *queries) {
     double scale = onnx_real(node, "scale", 0);
-    return tensor_attention_scores(
-        queries, keys, scale != 0 ? scale : 1 / sqrt((double)onnx_fixed(node, queries->sizes[3], "head_size")));
+    return scale != 0 ? scale : 1 / sqrt((double)onnx_fixed(node, queries->sizes[3], "head_size"));
+}
+
+static struct tensor *scores_of(struct onnx_node *node, struct tensor *queries, struct tensor *keys) {
+    return tensor_attention_scores(queries, keys, scale_of(node, queries));
 }
 
 static struct tensor *mask_scores(struct onnx_node *node, struct tensor *scores) {
@@ -97,6 +101,48 @@ static struct tensor *import_flex_attention(struct onnx_node *node) {
     return tensor_grouped_product(tensor_cast(weights, values->dtype), values);
 }
 
+// An input of LinearAttention, as f32 [batch, heads, steps, size]. With `may_share`, all heads may have one value.
+static struct tensor *linear_input(struct onnx_node *node, int input, const char *attribute, bool may_share) {
+    struct tensor *x = node->inputs[input], *queries = node->inputs[0];
+    tensor_require_float(x);
+    tensor_require_rank(x, 3, 3, "each input but the state");
+    for (int axis = 0; axis < 2; axis++)
+        tensor_require_equal(node->builder, x->sizes[axis], queries->sizes[axis],
+                             "the inputs' batch sizes and lengths");
+    if (may_share && index_is(x->sizes[2], 1))
+        x = tensor_broadcast(
+            x, index_list_replace(x->shape, 2,
+                                  index_constant(node->builder->pool, onnx_required_integer(node, attribute))));
+    return tensor_cast(by_heads(node, x, attribute), DTYPE_F32);
+}
+
+static struct tensor *import_linear_attention(struct onnx_node *node) {
+    enum { GATED_DELTA, GATED, DELTA };
+    struct tensor_builder *builder = node->builder;
+    struct tensor *past = node->inputs[3];
+    int rule = onnx_choice(node, "update_rule", "gated_delta|gated|delta|linear");
+    bool decays = rule == GATED_DELTA || rule == GATED, corrects = rule == GATED_DELTA || rule == DELTA;
+    if (decays != (node->inputs[4] != NULL) || corrects != (node->inputs[5] != NULL))
+        tensor_fail(builder, "its update_rule takes %s decay and %s beta", decays ? "a" : "no", corrects ? "a" : "no");
+    struct linear_attention layer = {linear_input(node, 0, "q_num_heads", false)};
+    layer.keys = linear_input(node, 1, "kv_num_heads", false);
+    layer.values = linear_input(node, 2, "kv_num_heads", false);
+    layer.decay = decays ? linear_input(node, 4, "kv_num_heads", false) : NULL;
+    layer.rate = corrects ? linear_input(node, 5, "kv_num_heads", true) : NULL;
+    const struct index *size =
+        tensor_require_equal(builder, layer.queries->sizes[3], layer.keys->sizes[3], "the sizes of a query and a key");
+    if ((decays && !index_is(layer.decay->sizes[3], 1) && layer.decay->sizes[3] != size) ||
+        (corrects && !index_is(layer.rate->sizes[3], 1)))
+        tensor_fail(builder,
+                    "its decay must be for each head or each element of a key, and its beta for each head or for all");
+    const struct index_list *shape = index_list_replace(layer.values->shape, 2, size);
+    layer.state = past ? tensor_broadcast(tensor_cast(past, DTYPE_F32), shape)
+                       : tensor_splat(builder, DTYPE_F32, shape, (union scalar){0});
+    struct tensor *read = tensor_with(OP_MUL, tensor_linear_attention(&layer), scale_of(node, layer.queries));
+    node->outputs[1] = tensor_cast(layer.state, past ? past->dtype : node->inputs[0]->dtype);
+    return with_heads_as(node->inputs[0], tensor_cast(read, node->inputs[0]->dtype));
+}
+
 // Each element is x * cos + partner * sin, with the partner negated for the first of a pair.
 static struct tensor *import_rotary_embedding(struct onnx_node *node) {
     struct tensor_builder *builder = node->builder;
@@ -137,6 +183,8 @@ static struct tensor *import_rotary_embedding(struct onnx_node *node) {
 const struct onnx_operator onnx_attention_operators[] = {
     {"Attention", 3, 7, import_attention, 0,
      "The softmax is in f32 (f64 for f64 inputs), whatever `softmax_precision` says."},
+    {"LinearAttention", 3, 6, import_linear_attention, 0,
+     "In f32, by chunks of 64 steps (16 with a decay for each element of a key), whatever `chunk_size` says."},
     {"RotaryEmbedding", 3, 4, import_rotary_embedding},
     {"ai.onnx.preview.FlexAttention", 3, 3, import_flex_attention, 0, "Fused only without a `prob_mod`."},
     {0},

@@ -2,8 +2,6 @@
 #include "frontend/tensor/control.h"
 #include "frontend/tensor/sampler.h"
 
-#include <math.h>
-
 enum { BINS = 2, SAMPLES = 4, RANK = 6, SAMPLE_AXES = 3 << SAMPLES, MOST_BINS = 1 << 20 };
 
 struct regions tensor_listed_regions(struct tensor *list, int64_t height, int64_t width, double scale) {
@@ -55,18 +53,14 @@ static const struct index *room_for(struct tensor *wanted, const struct index *b
     return tensor_measure(most, bound, "samples");
 }
 
-static struct tensor *pool(enum ir_op combine, struct tensor *values, struct tensor *counts) {
-    struct tensor *nothing = tensor_number(values, combine == OP_ADD ? 0 : -INFINITY);
-    return tensor_reduce(combine, tensor_where(counts, values, nothing), SAMPLE_AXES);
-}
-
-// Along one axis: how many samples each bin has, and which of the sampler's exist and lie on the image.
-struct bin_samples {
-    struct tensor *count, *exists, *inside;
+// Along one axis: how many samples each bin has, and the weight of each of the two pixels that a sample touches.
+struct bin_taps {
+    struct tensor *count, *weights;
 };
 
-static struct bin_samples place_samples(struct sampler *sampler, const struct regions *regions, int axis,
-                                        int64_t samples, bool half_pixel) {
+// Samples beyond a bin's own repeat its last, or with `drops_extras` have no weight.
+static struct bin_taps place_taps(struct sampler *sampler, const struct regions *regions, int axis, int64_t samples,
+                                  bool half_pixel, bool drops_extras) {
     struct tensor_builder *builder = sampler->x->builder;
     const struct index *size = sampler->x->sizes[2 + axis], *room = index_constant(builder->pool, samples);
     struct tensor *start = tensor_with(OP_SUB, edge(regions, axis, 0), half_pixel ? 0.5 : 0);
@@ -74,8 +68,9 @@ static struct bin_samples place_samples(struct sampler *sampler, const struct re
     struct tensor *bin = tensor_with(OP_DIV, half_pixel ? extent : tensor_with(OP_MAX, extent, 1),
                                      (double)(axis ? regions->width : regions->height));
     start = tensor_add(start, tensor_mul(counter(sampler, bin->dtype, BINS + axis), bin));
-    struct tensor *count = samples ? tensor_number(bin, (double)samples) : tensor_unary(OP_CEIL, bin);
-    struct tensor *skipped = tensor_number(start, 0);
+    struct tensor *count =
+        samples ? tensor_number(bin, (double)samples) : tensor_with(OP_MAX, tensor_unary(OP_CEIL, bin), 0);
+    struct tensor *skipped = tensor_number(start, 0), *length = tensor_of_size(builder, bin->dtype, size);
     if (!samples) {
         // A region may be any size, but its samples are over half a pixel apart and are zero off the image. So those
         // from just before the image to just after it are enough.
@@ -84,32 +79,39 @@ static struct bin_samples place_samples(struct sampler *sampler, const struct re
         skipped = tensor_with(OP_MAX, tensor_with(OP_SUB, skipped, 1), 0);
         room = room_for(count, index_add_by(index_mul_by(size, 2), 8));
     }
-    sampler->shape = index_list_replace(sampler->shape, SAMPLES + axis, room);
-    struct tensor *number = tensor_add(skipped, counter(sampler, bin->dtype, SAMPLES + axis));
-    struct tensor *at = tensor_add(start, tensor_div(tensor_mul(tensor_with(OP_ADD, number, 0.5), bin), count));
-    sampler->positions[axis] = at;
-    return (struct bin_samples){
-        count, samples ? tensor_cast(tensor_number(at, 1), DTYPE_BOOL) : tensor_binary(OP_LT, number, count),
-        tensor_binary(OP_AND, tensor_binary(OP_LE, tensor_number(at, -1), at),
-                      tensor_binary(OP_LE, at, tensor_of_size(builder, at->dtype, size)))};
+    sampler->shape = index_list_replace(sampler->shape, SAMPLES + axis, index_mul_by(room, 2));
+    struct tensor *tap = counter(sampler, DTYPE_U32, SAMPLES + axis);
+    struct tensor *number = tensor_add(skipped, tensor_cast(tensor_with(OP_SHR, tap, 1), bin->dtype));
+    struct tensor *middle = tensor_with(OP_ADD, tensor_binary(OP_MIN, number, tensor_with(OP_SUB, count, 1)), 0.5);
+    struct tensor *at = tensor_add(start, tensor_div(tensor_mul(middle, bin), count));
+    struct tensor *counts =
+        tensor_binary(OP_AND, tensor_binary(OP_LE, tensor_number(at, -1), at), tensor_binary(OP_LE, at, length));
+    counts =
+        tensor_binary(OP_AND, counts, tensor_binary(OP_LT, drops_extras ? number : tensor_number(count, 0), count));
+    at = tensor_binary(OP_MIN, tensor_with(OP_MAX, at, 0), tensor_with(OP_SUB, length, 1));
+    sampler->positions[axis] =
+        tensor_add(tensor_unary(OP_FLOOR, at), tensor_cast(tensor_with(OP_AND, tap, 1), at->dtype));
+    struct tensor *weights =
+        tensor_sub(tensor_number(at, 1), tensor_unary(OP_ABS, tensor_sub(sampler->positions[axis], at)));
+    return (struct bin_taps){count, tensor_where(counts, weights, tensor_number(weights, 0))};
 }
 
 struct tensor *tensor_roi_align(struct tensor *x, struct regions regions, enum ir_op combine, int64_t samples,
                                 bool half_pixel) {
     struct sampler sampler = start_sampler(x, &regions);
-    samples = samples < 0 ? 0 : samples;
-    struct bin_samples rows = place_samples(&sampler, &regions, 0, samples, half_pixel);
-    struct bin_samples columns = place_samples(&sampler, &regions, 1, samples, half_pixel);
+    struct bin_taps taps[2];
+    for (int axis = 0; axis < 2; axis++)
+        taps[axis] = place_taps(&sampler, &regions, axis, samples < 0 ? 0 : samples, half_pixel, combine == OP_ADD);
     sampler.channel = tensor_coordinates(x->builder, sampler.shape)->items[1];
-    sampler.filter = RESIZE_LINEAR;
-    sampler.combine = combine;
-    struct tensor *values = sampler_read(&sampler);
-    values = tensor_where(tensor_binary(OP_AND, rows.inside, columns.inside), values, tensor_number(values, 0));
-    values = pool(combine, values, tensor_binary(OP_AND, rows.exists, columns.exists));
-    struct tensor *count = tensor_mul(tensor_with(OP_MAX, rows.count, 0), tensor_with(OP_MAX, columns.count, 0));
-    count = tensor_cast(count, values->dtype);
-    values = tensor_where(tensor_with(OP_LT, count, 1), tensor_number(values, 0),
-                          combine == OP_ADD ? tensor_div(values, count) : values);
+    struct tensor *values = tensor_widen(sampler_read(&sampler)), *weight = tensor_number(values, 1);
+    // Each axis is broadcast on its own, so that nothing with both axes' taps is worth storing.
+    for (int axis = 0; axis < 2; axis++)
+        weight = tensor_mul(weight, tensor_cast(taps[axis].weights, values->dtype));
+    values = tensor_where(tensor_with(OP_EQ, weight, 0), weight, tensor_mul(values, weight));
+    values = tensor_reduce(combine, values, SAMPLE_AXES);
+    if (combine == OP_ADD)
+        values = tensor_div(
+            values, tensor_cast(tensor_with(OP_MAX, tensor_mul(taps[0].count, taps[1].count), 1), values->dtype));
     return tensor_cast(tensor_squeeze(values, SAMPLE_AXES), x->dtype);
 }
 
@@ -121,7 +123,7 @@ static struct tensor *round_edge(struct tensor *at) {
 
 struct tensor *tensor_roi_pool(struct tensor *x, struct regions regions) {
     struct sampler sampler = start_sampler(x, &regions);
-    struct tensor *exists[2], *is_empty[2];
+    struct tensor *is_empty[2];
     for (int axis = 0; axis < 2; axis++) {
         struct tensor *start = round_edge(edge(&regions, axis, 0)), *ends[2];
         struct tensor *extent = tensor_with(OP_ADD, tensor_sub(round_edge(edge(&regions, axis, 1)), start), 1);
@@ -134,12 +136,14 @@ struct tensor *tensor_roi_pool(struct tensor *x, struct regions regions) {
         }
         sampler.shape = index_list_replace(sampler.shape, SAMPLES + axis,
                                            room_for(tensor_sub(ends[1], ends[0]), x->sizes[2 + axis]));
-        sampler.positions[axis] = tensor_add(ends[0], counter(&sampler, bin->dtype, SAMPLES + axis));
-        exists[axis] = tensor_binary(OP_LT, sampler.positions[axis], ends[1]);
+        // Samples beyond a bin's own repeat its last.
+        sampler.positions[axis] =
+            tensor_binary(OP_MIN, tensor_add(ends[0], counter(&sampler, bin->dtype, SAMPLES + axis)),
+                          tensor_with(OP_SUB, ends[1], 1));
         is_empty[axis] = tensor_binary(OP_LE, ends[1], ends[0]);
     }
     sampler.channel = tensor_coordinates(x->builder, sampler.shape)->items[1];
-    struct tensor *largest = pool(OP_MAX, sampler_read(&sampler), tensor_binary(OP_AND, exists[0], exists[1]));
+    struct tensor *largest = tensor_reduce(OP_MAX, sampler_read(&sampler), SAMPLE_AXES);
     largest = tensor_where(tensor_binary(OP_OR, is_empty[0], is_empty[1]), tensor_number(largest, 0), largest);
     return tensor_squeeze(largest, SAMPLE_AXES);
 }

@@ -113,6 +113,6 @@ struct tensor *sampler_read(const struct sampler *sampler) {
     if (total > MOST_TAPS)
         tensor_fail(x->builder, "interpolating between more than %d pixels is not supported", MOST_TAPS);
     for (int number = 0; number < total; number++)
-        result = join(sampler->combine, result, weighted_pixel(&footprint, number));
+        result = join(OP_ADD, result, weighted_pixel(&footprint, number));
     return result;
 }

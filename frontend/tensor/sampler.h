@@ -15,7 +15,6 @@ struct sampler {
     enum resize_filter filter;
     enum sample_padding padding;
     bool reflects_at_centres; // And not at the image's edges.
-    enum ir_op combine;       // The weighted pixels: add or max.
 };
 
 // The type in which `x` is interpolated.

@@ -18,7 +18,7 @@ struct tensor *tensor_grid_sample(struct tensor *x, struct tensor *grid, enum re
     const struct index_list *shape =
         index_list_join(index_list_slice(x->shape, 0, 2), index_list_slice(grid->shape, 1, rank));
     const struct index_list *at = tensor_coordinates(builder, shape);
-    struct sampler sampler = {x, shape, at->items[0], at->items[1], .filter = filter, padding, align_corners, OP_ADD};
+    struct sampler sampler = {x, shape, at->items[0], at->items[1], .filter = filter, padding, align_corners};
     for (int axis = 0; axis < rank; axis++) {
         struct tensor *unit = tensor_widen(tensor_unsqueeze(tensor_component(grid, rank - 1 - axis), 1U << 1));
         struct tensor *span = tensor_of_size(builder, unit->dtype, index_add_by(x->sizes[2 + axis], -align_corners));
@@ -84,7 +84,7 @@ static struct tensor *deformed_windows(struct tensor *x, const struct deformatio
     shape = index_list_join(index_list_append(shape, index_list_product(kernel)), tensor_window_counts(x, window));
     const struct index_list *at = tensor_coordinates(builder, shape);
     const struct index *channel = index_add(index_mul(at->items[1], shape->items[2]), at->items[2]);
-    struct sampler sampler = {x, shape, at->items[0], channel, .filter = RESIZE_LINEAR, .combine = OP_ADD};
+    struct sampler sampler = {x, shape, at->items[0], channel, .filter = RESIZE_LINEAR};
     struct tensor *offsets = tensor_widen(by_tap(deformation->offsets, shape, rank, "the tensor of offsets"));
     const struct index_list *points = index_list_slice(offsets->shape, 0, shape->count);
     at = index_identity(points);

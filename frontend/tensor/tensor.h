@@ -277,6 +277,9 @@ enum loss_reduction { LOSS_NONE, LOSS_MEAN, LOSS_SUM };
 // `weights` and the `ignored` target may be NULL.
 struct tensor *tensor_likelihood_loss(struct tensor *log_probabilities, struct tensor *targets, struct tensor *weights,
                                       const int64_t *ignored, enum loss_reduction reduction);
+// The same under the log softmax of `scores`, which is never stored.
+struct tensor *tensor_cross_entropy(struct tensor *scores, struct tensor *targets, struct tensor *weights,
+                                    const int64_t *ignored, enum loss_reduction reduction);
 
 // resize.c
 

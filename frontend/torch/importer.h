@@ -94,6 +94,11 @@ const struct torch_operator *torch_find_operator(const struct torch_importer *im
 // Why an operator can never be supported, to follow "it"; or NULL.
 const char *torch_refusal_reason(const char *target);
 
+// custom.c
+
+// NULL unless the user has defined the operator, which then comes before any other meaning.
+const struct torch_operator *torch_find_custom(const struct torch_importer *importer, const char *target);
+
 // graph.c
 
 // Returns a value for each of the graph's outputs.

@@ -9,7 +9,7 @@ from tests.conformance.binding import may_bind
 from tests.conformance.run import Result, Verdict
 
 BATCHES = 32
-FEWEST_PASSING = 1300
+FEWEST_PASSING = 1720
 
 
 def check(names, options):

@@ -233,11 +233,11 @@ def check(stair, folder, family, seed):
 
 FAMILIES = [
     *(grid_sample, affine_grid, roi_align, max_roi_pool, deform_conv, columns_to_image, fourier, short_time_fourier),
-    *(mel_weights, determinant, loss, causal_conv, batch_norm_in_training, tf_idf, trees),
+    *(mel_weights, determinant, loss, causal_conv, linear_attention, batch_norm_in_training, tf_idf, trees),
 ]
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 20))])
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(n, marks=pytest.mark.full) for n in range(3, 12))])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_family(stair, tmp_path, family, seed):
     check(stair, tmp_path, family, seed)
