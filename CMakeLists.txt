@@ -6,6 +6,7 @@ include(StairTargets)
 if(SKBUILD)
   # A newer compiler's new warning must not stop a `pip install`.
   add_compile_options(-Wno-error)
+  include(StairPackages)
 endif()
 include(StairSanitizers)
 include(StairDependencies)

@@ -49,6 +49,7 @@ COMPILER: dict[str, tuple[Any, ...]] = {
     "stair_compiler_keep_f32": (c_int, c_void_p, c_char_p),
     "stair_compiler_set_optimization": (c_int, c_void_p, c_int),
     "stair_compiler_set_emit": (c_int, c_void_p, c_char_p),
+    "stair_compiler_set_strip": (c_int, c_void_p, c_int),
     "stair_compiler_set_option": (c_int, c_void_p, c_char_p, c_char_p),
     "stair_compiler_add_tuning": (c_int, c_void_p, c_char_p),
     "stair_compiler_add_operator": (c_int, c_void_p, c_char_p, c_char_p),

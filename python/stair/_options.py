@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     bind: Mapping[str, Any] | None
     state: Mapping[str, str] | None
     optimize: bool | None
+    strip: bool | None
     tuning: File | Sequence[File] | None
     operators: Mapping[str, File | Sequence[File]] | None
     settings: Mapping[str, str | int] | None
@@ -41,7 +42,7 @@ class Data:
 Call = tuple[Any, ...]
 
 
-def _listed(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | int | os.PathLike) else list(value)
 
 
@@ -58,16 +59,17 @@ def _ranges(shape: Sequence[Any]) -> list[tuple[int, ...]]:
 
 
 SETTERS: dict[str, Callable[[Any], Iterable[Call]]] = {
-    "arch": lambda names: [("set_arch", ",".join(map(str, _listed(names))))],
+    "arch": lambda names: [("set_arch", ",".join(map(str, listed(names))))],
     "precision": lambda name: [("set_precision", str(name))],
-    "keep_f32": lambda patterns: [("keep_f32", str(pattern)) for pattern in _listed(patterns)],
+    "keep_f32": lambda patterns: [("keep_f32", str(pattern)) for pattern in listed(patterns)],
     "shapes": lambda shapes: [("set_shape_range", name, len(shape), *_ranges(shape)) for name, shape in shapes.items()],
     "dims": lambda dims: [("set_dimension", name, *bounds(size)) for name, size in dims.items()],
     "bind": lambda values: [("bind", name, Data(value)) for name, value in values.items()],
     "state": lambda pairs: [("add_state", str(output), str(name)) for output, name in pairs.items()],
     "optimize": lambda optimize: [("set_optimization", int(optimize))],
-    "tuning": lambda files: [("add_tuning", Path(file)) for file in _listed(files)],
-    "operators": lambda named: [("add_operator", name, Path(file)) for name in named for file in _listed(named[name])],
+    "strip": lambda strips: [("set_strip", int(strips))],
+    "tuning": lambda files: [("add_tuning", Path(file)) for file in listed(files)],
+    "operators": lambda named: [("add_operator", name, Path(file)) for name in named for file in listed(named[name])],
     "settings": lambda settings: [("set_option", key, str(value)) for key, value in settings.items()],
 }
 

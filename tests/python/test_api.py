@@ -47,7 +47,7 @@ def test_a_large_proto_goes_through_an_external_file(monkeypatch):
     ("options", "flags"),
     [
         ({"dims": {"batch": 5}, "precision": "f16"}, "--dim batch=5 --precision f16"),
-        ({"dims": {"batch": (1, 64, 8)}, "optimize": False}, "--dim batch=1..64:8 -O0"),
+        ({"dims": {"batch": (1, 64, 8)}, "optimize": False, "strip": True}, "--dim batch=1..64:8 -O0 --strip"),
         ({"dims": {"batch": 5}, "arch": ["sm_90", "sm_75"]}, "--dim batch=5 --arch sm_75,sm_90"),
         ({"dims": {"batch": 5}, "device": "emu:sm_86", "precision": None}, "--dim batch=5 --arch sm_86"),
         ({"shapes": {"x": ((2, 9), WIDTH)}}, f"--shape x=2..9x{WIDTH}"),
@@ -62,6 +62,11 @@ def test_options_give_the_bytes_that_the_flags_do(build, tmp_path, options, flag
     stair.compile(path, **options, **QUICK).save(tmp_path / "ours")
     Stair(build / "bin/stair")("compile", path, *flags.split(), "--set", "codegen.cubin=0", "-o", tmp_path / "theirs")
     assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
+
+
+def test_a_model_in_memory_gives_the_same_bytes_twice():
+    first, second = (pickle.dumps(stair.compile(dense(), dims={"batch": 2}, cache=False, **QUICK)) for _ in range(2))
+    assert first == second
 
 
 def test_a_bound_input_is_a_constant():

@@ -154,7 +154,7 @@ def test_a_cache_that_grows(seen):
 
 def test_keep_f32_names_modules():
     module, x = nn.Sequential(nn.ReLU(), nn.Sequential(nn.Linear(32, 32))).to(PLACE), random(16, 32) * 1e6
-    assert_close(compiled(module, precision="f16", keep_f32="1.0")(x) / 1e6, module(x) / 1e6)
+    assert_close(compiled(module, precision="f16", keep_f32=["1", "in.another.graph"])(x) / 1e6, module(x) / 1e6)
 
 
 def test_python_numbers_that_vary(seen):
@@ -165,6 +165,17 @@ def test_python_numbers_that_vary(seen):
     for step in [*range(2, 12), 1, -3]:
         assert_close(fast(x, step, step / 7), function(x, step, step / 7))
         assert len(seen.inputs) <= 2 or step < 2
+
+
+def test_numbers_that_must_be_fixed_are_compiled_for_up_to_a_limit(seen, monkeypatch):
+    monkeypatch.setattr(torch_backend, "MOST_PROGRAMS", 2)
+    fast, x = compiled(lambda x, shift: x + shift, dynamic=True), random(3)
+    for shift in -2, -3, -2:
+        assert_close(fast(x, shift), x + shift)
+    with pytest.warns(stair.StairWarning, match="2 different sizes or numbers"):
+        assert_close(fast(x, -4), x - 4)
+    assert_close(fast(x, -3), x - 3)
+    assert (len(seen.inputs), seen.runs) == (2, 4)
 
 
 def test_outputs_keep_their_strides_and_their_aliases():
@@ -245,6 +256,7 @@ def test_a_graph_that_needs_gradients_runs_in_pytorch(seen):
         assert (torch.is_grad_enabled(), seen.runs) == (True, 1)
 
 
-def test_a_wrong_option_is_an_error():
-    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="unknown precision"):
-        compiled(lambda x: x + 1, precision="f8")(random(2))
+@pytest.mark.parametrize(("option", "words"), [({"precision": "f8"}, "unknown precision"), ({"dims": {}}, "'dims'")])
+def test_a_wrong_option_is_an_error(option, words):
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=words):
+        compiled(lambda x: x + 1, **option)(random(2))

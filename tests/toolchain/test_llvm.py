@@ -1,4 +1,4 @@
-"""With any other LLVM than 22, configuring stops and says how to get that one."""
+"""With any other LLVM than 22, or a package missing, configuring stops and says what to install."""
 
 import subprocess
 import sys
@@ -29,3 +29,10 @@ def test_another_llvm_is_refused(tmp_path, script, finding):
         assert words in message
     # Or installing the right one would not help.
     assert str(config) not in (tmp_path / "build" / "CMakeCache.txt").read_text()
+
+
+def test_a_wheel_build_names_the_packages_that_are_missing(tmp_path):
+    hidden = [f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY"]
+    command = ["cmake", "-S", ROOT, "-B", tmp_path, "-G", "Ninja", "-DSKBUILD=2", *hidden]
+    message = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    assert "apt-get install libprotobuf-c-dev libjson-c-dev libminizip-dev libzstd-dev zlib1g-dev\n" in message

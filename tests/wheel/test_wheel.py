@@ -152,6 +152,13 @@ def test_a_c_program_builds_against_it(installed):
 
 
 @pytest.mark.full
+def test_the_readme(installed):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    installed.run("python", "-c", f"{example}assert torch.dist(logits, model(x)) < 1e-2 * logits.norm()")
+    assert "f32[1, 1000]" in installed.run("stair", "inspect", "resnet18.stair")
+
+
+@pytest.mark.full
 def test_pip_install_from_git(tmp_path):
     """This builds the last commit, in pip's own isolated environment."""
     environment = Environment(tmp_path)

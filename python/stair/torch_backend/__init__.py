@@ -151,6 +151,8 @@ def backend(
 ) -> Any:
     """`options` takes the keywords of `stair.compile`, and `constant_weights=False`. `mode` changes nothing."""
     options = dict(options or {})
+    if named := options.keys() & {"shapes", "dims", "bind", "state"}:
+        raise TypeError(f"torch.compile cannot take the option '{min(named)}', since Dynamo decides a graph's inputs")
     examine(options.get("device", "auto"))
     # A wrong option is the caller's mistake, and not a reason to fall back.
     with Compiler() as compiler:

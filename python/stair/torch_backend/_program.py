@@ -1,5 +1,6 @@
 """One compilation of a graph: for one set of constants, and a range of sizes."""
 
+import fnmatch
 import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 import stair
 from stair._dtypes import of_python
+from stair._options import listed
 from stair.torch_backend._graph import Graph, RefusalError, storage_of, value_of
 from stair.torch_backend._weights import Weights
 
@@ -37,11 +39,18 @@ def _written(program: ExportedProgram) -> Iterator[int]:
                     yield from (storage_of(target.meta["val"]) for target in targets if isinstance(target, Node))
 
 
-def _origin(node: Node) -> dict[str, Any]:
-    """The module that a node is in, for messages and keep_f32. Dynamo writes it as code: L['self'].blocks[0]."""
+def _module_path(node: Node) -> list[str]:
+    """The module that a node is in, which Dynamo writes as code, such as L['self'].blocks[0]."""
     stack = list((node.meta.get("nn_module_stack") or {}).values())
-    words = re.findall(r"\w+", re.sub(r"\b[LG]\['\w+'\]|\bgetattr\(|\._modules\b", "", stack[-1][0])) if stack else []
-    return {"nn_module_stack": {"root": ("", "Module"), "module": (".".join(words), "Module")}} if words else {}
+    code = stack[-1][0] if stack else ""
+    return re.findall(r"\w+", re.sub(r"\b[LG]\['\w+'\]|\bgetattr\(|\._modules\b", "", code))
+
+
+def _patterns_within(module: GraphModule, patterns: Any) -> list[str]:
+    """Stair refuses a pattern that matches nothing, but a graph may be only a part of the model."""
+    paths = {tuple(_module_path(node)) for node in module.graph.nodes}
+    names = {".".join(path[: end + 1]) for path in paths for end in range(len(path))}
+    return [pattern for pattern in listed(patterns or ()) if fnmatch.filter(names, pattern)]
 
 
 def _extent(tensor: torch.Tensor) -> tuple[int, int]:
@@ -73,7 +82,8 @@ class Program:
         program = self._export(graph, module, arguments, bounds is not None)
         dims = self._choose_ranges(program, {} if bounds is None else bounds)
         device = {"device": str(self._device)} if self._device.type == "cuda" else {}
-        self._model = stair.compile(program, **{**device, **options, "dims": dims})
+        kept = _patterns_within(graph.module, options.get("keep_f32"))
+        self._model = stair.compile(program, **{**device, **options, "dims": dims, "keep_f32": kept})
         dtypes = [of_python(value_of(node).dtype).name for node, _ in graph.results]
         if [output.dtype for output in self._model.outputs[: len(dtypes)]] != dtypes:
             raise RefusalError("torch.export gives its outputs other element types than Dynamo does")
@@ -120,7 +130,8 @@ class Program:
             if node.op in ("placeholder", "output") or node in values or node.target is torch._C._set_grad_enabled:
                 continue
             values[node] = new.node_copy(node, values.__getitem__)
-            values[node].meta = _origin(node)
+            path = ".".join(_module_path(node))
+            values[node].meta = {"nn_module_stack": {"root": ("", "Module"), "inner": (path, "Module")}} if path else {}
             if node.target is torch._C._autograd._get_data_attr:  # `.data`, which torch.export cannot follow
                 values[node].target = torch.detach
             if node.op in ("get_attr", "call_module"):

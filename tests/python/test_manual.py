@@ -1,0 +1,27 @@
+"""The examples in docs/python.md run, in order, and its table has every option."""
+
+import re
+
+import pytest
+import torch
+
+import stair
+from tests.harness.command import ROOT
+
+PAGE = (ROOT / "docs" / "python.md").read_text()
+
+
+@pytest.mark.filterwarnings("error::stair.StairWarning")
+def test_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # A checkout has no entry point; tests/wheel uses the real one.
+    if "stair" not in torch.compiler.list_backends():
+        torch._dynamo.register_backend(stair.torch_backend.backend, name="stair")
+    examples, names = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), {}
+    assert len(examples) >= 5
+    for example in examples:
+        exec(example, names)
+
+
+def test_every_option_is_listed():
+    assert [name for name in stair.Options.__annotations__ if f"\n| `{name}` |" not in PAGE] == []
