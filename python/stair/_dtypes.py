@@ -74,7 +74,8 @@ def to_numpy(dtype: DType) -> "np.dtype[Any]":
     if dtype.python_name in np.sctypeDict:
         return np.dtype(dtype.python_name)
     try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), dtype.python_name))
+        scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), dtype.python_name)
+        return np.dtype(scalar)
     except (AttributeError, ImportError):
         raise InputError(
             f"NumPy has no {dtype.python_name}; `pip install ml_dtypes`, or pass PyTorch tensors"

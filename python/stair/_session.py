@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 class Session:
     """What `Model.session` returns. It is called as the model is, and its state starts as zeros, or empty.
 
-    The state stays on the device of the first call. Calls take turns; one on a new stream must be ordered after the last.
+    The state stays on the device of the first call. Calls take turns; one on a new stream must be ordered after the
+    last.
     """
 
     def __init__(self, model: Model) -> None:

@@ -2,9 +2,9 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -170,11 +170,13 @@ def _torch_kind() -> TorchKind:
     return TorchKind()
 
 
-@cache
-def kind_of(cls: type) -> Kind:
+def _kind_of(cls: type) -> Kind:
     if issubclass(cls, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _torch_kind()
     return DLPACK if hasattr(cls, "__dlpack__") and not issubclass(cls, np.ndarray) else NUMPY
+
+
+kind_of: Callable[[type], Kind] = lru_cache(256)(_kind_of)
 
 
 def from_python(value: Any, dtype: DType, name: str) -> Any:

@@ -11,7 +11,7 @@ from tests.cli.mock_gpu import mock_gpu
 
 def findings(stair, status=0, **environment):
     report = stair("doctor", status=status, env=environment).stdout
-    return {subject: text for subject, text in re.findall(r"^(\w+) +(.*(?:\n .*)*)", report, re.MULTILINE)}
+    return dict(re.findall(r"^(\w+) +(.*(?:\n .*)*)", report, re.MULTILINE))
 
 
 def driver(folder, source, *libraries):

@@ -1,4 +1,4 @@
-"""torch.compile with Stair as its backend, against PyTorch eager. A fall back to PyTorch fails unless it is expected."""
+"""torch.compile with Stair as its backend, against PyTorch eager. Falling back fails a test unless it is expected."""
 
 import copy
 import gc
@@ -252,7 +252,7 @@ def test_a_graph_that_needs_gradients_runs_in_pytorch(seen):
         gradients = [torch.autograd.grad(output.sum(), module[0].weight) for output in outputs]
         assert (sum(warning.category is stair.StairWarning for warning in caught), seen.runs) == (1, 0)
         assert_close(gradients[0], gradients[2])
-        assert_close(compiled(torch.no_grad()(lambda x: module(x)))(x), outputs[2])
+        assert_close(compiled(torch.no_grad()(lambda x: module(x) * 2))(x), outputs[2] * 2)
         assert (torch.is_grad_enabled(), seen.runs) == (True, 1)
 
 

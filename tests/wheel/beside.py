@@ -5,14 +5,14 @@ import sys
 
 
 def use_stair():
-    import stair  # noqa: PLC0415
+    import stair
 
     return stair.compile("dense.sir", cache=False).describe()["variants"][0]["kernels"][0]["cubin_bytes"]
 
 
 def use_triton():
-    import torch  # noqa: F401, PLC0415
-    from triton._C import libtriton  # noqa: PLC0415
+    import torch  # noqa: F401
+    from triton._C import libtriton
 
     # The worst case: its symbols are there for any later library to bind to.
     ctypes.CDLL(libtriton.__file__, ctypes.RTLD_GLOBAL)

@@ -132,7 +132,7 @@ class Program:
             values[node] = new.node_copy(node, values.__getitem__)
             path = ".".join(_module_path(node))
             values[node].meta = {"nn_module_stack": {"root": ("", "Module"), "inner": (path, "Module")}} if path else {}
-            if node.target is torch._C._autograd._get_data_attr:  # `.data`, which torch.export cannot follow
+            if getattr(node.target, "__name__", "") == "_get_data_attr":  # `.data`, which torch.export cannot follow
                 values[node].target = torch.detach
             if node.op in ("get_attr", "call_module"):
                 members[str(node.target)] = operator.attrgetter(str(node.target))(graph.module)
