@@ -19,6 +19,7 @@ struct sink {
     struct ir_node *value;
     const struct ir_node *destination; // The output, concat or scatter, whose plan holds the buffer.
     const struct index *start;         // Along the concat's axis.
+    const struct ir_node *slice;       // If only part of the value goes there, the view that takes it.
 };
 
 // fusion_reasons.c puts these into words.

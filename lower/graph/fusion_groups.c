@@ -3,6 +3,7 @@
 #include "ir/state.h"
 #include "ir/verify.h"
 #include "lower/graph/fusion.h"
+#include "lower/graph/slices.h"
 
 // The first two bound the size of a kernel, and the depth of recursion in writing one.
 enum {
@@ -140,12 +141,28 @@ static int add_sink(struct fusion *fusion, struct sink sink) {
     return group->order;
 }
 
-// Has each operand from `first` on written to its slice of a concat.
-static void write_parts(struct fusion *fusion, const struct ir_node *concat, int first) {
+// Where a concat's operand is some of the columns of a value that has a kernel, as keys are of a joint projection, that
+// kernel can write it. A conversion on the way is the store's own.
+static struct sink through_slice(const struct fusion *fusion, struct sink sink) {
+    const struct ir_node *view = sink.value;
+    if (view->op == OP_CAST && dtype_is_half(view->type->dtype) && view->operands[0]->type->dtype == DTYPE_F32)
+        view = view->operands[0];
+    if (view->op != OP_VIEW || plan_of(fusion, sink.value)->group || !can_sink(plan_of(fusion, view->operands[0])) ||
+        fusion->options->naive)
+        return sink;
+    const struct index_list *guards = index_list_empty(fusion->host.pool);
+    if (slice_invert(view, index_identity(view->operands[0]->type->shape), &guards))
+        return (struct sink){view->operands[0], sink.destination, sink.start, view};
+    return sink;
+}
+
+// Has each operand written to its slice of a concat; but for the first if the concat `grows` from it.
+static void write_parts(struct fusion *fusion, const struct ir_node *concat, bool grows) {
     struct value_plan *plan = plan_of(fusion, concat);
     const struct index *start = index_constant(fusion->host.pool, 0);
     for (int i = 0; i < concat->operand_count; i++) {
-        int order = i < first ? 0 : add_sink(fusion, (struct sink){concat->operands[i], concat, start});
+        struct sink sink = {concat->operands[i], concat, start};
+        int order = !grows ? add_sink(fusion, sink) : i ? add_sink(fusion, through_slice(fusion, sink)) : 0;
         plan->latest = order > plan->latest ? order : plan->latest;
         start = index_add(start, concat->operands[i]->type->shape->items[concat->integer]);
     }
@@ -161,7 +178,7 @@ static bool assemble(struct fusion *fusion, const struct ir_node *concat) {
         copies += !can_sink(plan_of(fusion, concat->operands[i]));
     if (concat->op != OP_CONCAT || plan->group || plan->assembled || copies > 1 || fusion->options->naive)
         return false;
-    write_parts(fusion, concat, 0);
+    write_parts(fusion, concat, false);
     return true;
 }
 
@@ -169,10 +186,11 @@ static bool assemble(struct fusion *fusion, const struct ir_node *concat) {
 static void grow_in_place(struct fusion *fusion, const struct ir_node *concat) {
     for (int i = 1; i < concat->operand_count; i++) {
         const struct value_plan *part = plan_of(fusion, concat->operands[i]);
-        if (!part->group && !part->assembled && !is_given(fusion, concat->operands[i]))
+        if (!part->group && !part->assembled && !is_given(fusion, concat->operands[i]) &&
+            !through_slice(fusion, (struct sink){concat->operands[i]}).slice)
             start_group(fusion, concat->operands[i]);
     }
-    write_parts(fusion, concat, 1);
+    write_parts(fusion, concat, true);
 }
 
 // Data that is itself assembled, and has no other use, is assembled in the scatter's buffer.

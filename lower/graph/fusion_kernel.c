@@ -1,6 +1,7 @@
 // Writes one group as a loop-level kernel, and its launch.
 #include "ir/text.h"
 #include "lower/graph/products.h"
+#include "lower/graph/slices.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -154,13 +155,14 @@ static void store(struct group_writer *self, const struct ir_node *member, struc
                   const struct sink *sink) {
     struct ir_builder *builder = &self->writer.builder;
     struct ir_node *value = ir_cast(builder, member_value(self, member), buffer->type->dtype);
-    const struct index_list *coordinates = coordinates_of(self, member);
+    const struct index_list *coordinates = coordinates_of(self, member), *guards = index_list_empty(builder->pool);
+    if (sink && sink->slice)
+        coordinates = slice_invert(sink->slice, coordinates, &guards);
     if (sink && sink->start) {
         int axis = (int)sink->destination->integer;
         coordinates = index_list_replace(coordinates, axis, index_add(coordinates->items[axis], sink->start));
     }
-    const struct index_list *guards =
-        index_guard_inside(index_list_empty(builder->pool), coordinates, buffer->type->shape);
+    guards = index_guard_inside(guards, coordinates, buffer->type->shape);
     struct ir_node *parameter = element_parameter(&self->writer, buffer, false);
     ir_emit(builder, (struct ir_node){OP_STORE, IR_OPERANDS(parameter, value), .access = {coordinates, guards}});
 }

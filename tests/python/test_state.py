@@ -194,3 +194,10 @@ def test_a_window_that_slides_is_copied(tmp_path):
 def test_a_pair_that_cannot_be_is_refused(attention, state, dims, message):
     with pytest.raises(stair.Error, match=message):
         stair.compile(attention, dims=dims, state=state, arch="sm_80", **QUICK)
+
+
+def test_the_projection_stores_the_new_keys_and_values(cached):
+    """So a step is that and attention, with nothing to copy."""
+    arms = cached.describe()["variants"][0]["arms"]
+    assert [arm["range"] for arm in arms[:2]] == ["b = 1, new = 1", "new = 1"]
+    assert {arm["launches"] for arm in arms} == {2}
