@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 from tests.cases.model import ask_oracle, op, write
-from tests.golden.ordered import PLAIN_PTX, all_constant, case_of, check_ranged, integers, scatter_elements, scatter_points
+from tests.golden.ordered import (
+    PLAIN_PTX,
+    all_constant,
+    case_of,
+    check_ranged,
+    integers,
+    scatter_elements,
+    scatter_points,
+)
 from tests.golden.ranged import normal
 from tests.harness.golden import DATA_SET, ON_EMULATOR
 from tests.harness.tensors import assert_equal, assert_near
@@ -199,3 +207,19 @@ def test_unpooling_overlapping_windows(check_case, side):
     window = {"kernel_shape": [3, 3], "strides": [2, 2]}
     nodes = [op("MaxPool", ["x"], "peaks", "at", **window), op("MaxUnpool", ["peaks", "at"], "y", **window)]
     check_case(ask_oracle(nodes, {"x": normal(2, 3, side, side)}), "sm_90", *PLAIN_PTX, compare=assert_equal)
+
+
+def test_each_arm_of_a_range_scans_sorts_and_scatters(compile_for, tmp_path):
+    nodes = [
+        op("MatMul", ["x", "w"], "product"),
+        op("CumSum", ["product", "zero"], "sums"),
+        op("Shape", ["x"], "k", end=1),
+        op("TopK", ["sums", "k"], "best", "at", axis=0),
+        op("ScatterElements", ["table", "at", "best"], "y", reduction="add"),
+    ]
+    w, table, cases = integers((32, 32), -2, 3, np.float32), integers((64, 32), 0, 9, np.float32), []
+    for n in 0, 1, 2, 50:
+        x, y = integers((n, 32), -2, 3, np.float32), table.copy()
+        y[:n] += np.cumsum(x @ w, 0)
+        cases.append(case_of(nodes, {"x": x}, {"y": y}, w=w, table=table, zero=0))
+    assert len(check_ranged(compile_for, tmp_path, cases, "--dim", "n=0..64", x=[0])["arms"]) > 1
