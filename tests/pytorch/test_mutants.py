@@ -1,0 +1,106 @@
+"""Well-formed programs with absurd contents, which mutating bytes seldom makes, are refused or give a valid graph."""
+
+import copy
+import random
+from contextlib import suppress
+from functools import cache
+
+import pytest
+
+from tests.frontend.test_mutants import INTEGERS, REALS
+from tests.frontend.tool import RefusedError, import_model
+from tests.pytorch.archives import CONSTANTS, MODEL, WEIGHTS, graph_of, program, size, symbol, unpack, write
+from tests.pytorch.cases import COMPILED, EVALUATED
+from tests.pytorch.programs import Program
+
+TYPES = [1, 2, 4, 5, 6, 7, 8, 12, 13, 29]
+ARGUMENTS = [{"as_none": True}, {"as_ints": []}, {"as_ints": [1] * 30}, {"as_tensors": []}, {"as_string": ""}]
+ARGUMENTS += [{"as_int": 1}, {"as_float": 0.5}, {"as_bool": True}, {"as_complex": {}}]
+
+
+def places(value):
+    """Every (container, key) in a JSON tree."""
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+def tensors_in(value, graph):
+    names = [parent[key] for parent, key in places(value) if key == "name"]
+    return list(dict.fromkeys(name for name in names if name in graph["tensor_values"]))
+
+
+def alone(node, graph):
+    """A graph of one node, whose tensors are its inputs."""
+    inputs, outputs = (tensors_in([item.get("arg", item) for item in node[key]], graph) for key in ("inputs", "outputs"))
+    return {
+        "inputs": [{"as_tensor": {"name": name}} for name in inputs],
+        "outputs": [{"as_tensor": {"name": name}} for name in outputs],
+        "nodes": [{key: node[key] for key in ("target", "inputs", "outputs")}],
+        "tensor_values": {name: graph["tensor_values"][name] for name in inputs + outputs},
+    }
+
+
+@cache
+def originals():
+    """The nodes of the operator tests, by target."""
+    nodes = {}
+    for name, text in (EVALUATED | COMPILED).items():
+        graph = graph_of(unpack(Program(name, text).model()))
+        for node in graph["nodes"] if name != "symbolic" else ():
+            nodes.setdefault(node["target"], []).append(alone(node, graph))
+    return list(nodes.values())
+
+
+def mutate_number(rng, arguments):
+    numbers = [(parent, key) for parent, key in places(arguments) if type(parent[key]) in (int, float, bool)]
+    if numbers := [(parent, key) for parent, key in numbers if key != "kind"]:
+        parent, key = rng.choice(numbers)
+        parent[key] = rng.choice({int: INTEGERS, float: REALS, bool: [True, False]}[type(parent[key])])
+
+
+def mutate_type(rng, meta):
+    sizes, action = meta["sizes"], rng.random()
+    if action < 0.2:
+        meta["dtype"] = rng.choice(TYPES)
+    elif action < 0.35 or not sizes:
+        sizes += [size(1)] * rng.choice([1, 1, 24 - len(sizes)])
+    elif action < 0.55:
+        del sizes[rng.randrange(len(sizes)) :]
+    else:
+        sizes[rng.randrange(len(sizes))] = size(symbol(rng.choice("nm")) if action < 0.75 else rng.choice(INTEGERS))
+    meta["strides"] = (meta["strides"] + [size(1)] * len(sizes))[: len(sizes)]
+
+
+def mutant(seed):
+    rng = random.Random(seed)
+    graph = copy.deepcopy(rng.choice(rng.choice(originals())))
+    node = graph["nodes"][0]
+    arguments, inputs = node["inputs"], [argument["as_tensor"]["name"] for argument in graph["inputs"]]
+    for _ in range(rng.randint(1, 3)):
+        action = rng.random()
+        if action < 0.35:
+            mutate_number(rng, arguments)
+        elif action < 0.45 and arguments:
+            rng.choice(arguments)["arg"] = copy.deepcopy(rng.choice([*ARGUMENTS, *graph["inputs"]]))
+        elif action < 0.5 and arguments:
+            arguments.remove(rng.choice(arguments))
+        elif action < 0.57:
+            node["target"] = rng.choice(originals())[0]["nodes"][0]["target"]
+        elif action < 0.6:
+            parent, key = rng.choice(list(places(node["outputs"])) or [(node, "outputs")])
+            parent[key] = copy.deepcopy(rng.choice([None, 1, "", [], *ARGUMENTS]))
+        elif inputs:
+            mutate_type(rng, graph["tensor_values"][rng.choice(inputs)])
+    ranges = {"n": {"min_val": 2, "max_val": 64}, "m": {"min_val": 0, "max_val": 9}}
+    return {MODEL: program(graph) | {"range_constraints": ranges}, WEIGHTS: {"config": {}}, CONSTANTS: {"config": {}}}
+
+
+@pytest.mark.parametrize("count", [1000, pytest.param(20_000, marks=pytest.mark.full)])
+def test_mutants(tmp_path, count):
+    accepted = 0
+    for seed in range(count):
+        with suppress(RefusedError):
+            import_model(write(tmp_path, mutant(seed)))
+            accepted += 1
+    assert count / 10 < accepted < count * 4 / 5
