@@ -1,2 +1,3 @@
 stair_pytest(pytorch_files FILES test_bad_files.py COMMAND_ONLY)
-stair_pytest(pytorch FILES test_interface.py test_mutants.py test_operators.py test_zoo.py test_architectures.py COMMAND_ONLY SAMPLE 8 FULL)
+stair_pytest(pytorch FILES test_interface.py test_mutants.py test_operators.py test_zoo.py test_architectures.py
+             COMMAND_ONLY SAMPLE 8 FULL)

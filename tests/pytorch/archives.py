@@ -52,7 +52,10 @@ def program(graph: Json, weights: Sequence[str] = ()) -> Json:
         name = argument.get("as_tensor", {}).get("name")
         return {"parameter": {"parameter_name": name}} if name in weights else {"user_input": {}}
 
-    specs = {"input_specs": list(map(spec, graph["inputs"])), "output_specs": [{"user_output": {}} for _ in graph["outputs"]]}
+    specs = {
+        "input_specs": list(map(spec, graph["inputs"])),
+        "output_specs": [{"user_output": {}} for _ in graph["outputs"]],
+    }
     return {"graph_module": {"graph": graph, "signature": specs}, "schema_version": {"major": 8}}
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import ml_dtypes
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 

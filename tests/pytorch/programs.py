@@ -38,7 +38,7 @@ class Program:
 
     @property
     def cases(self) -> list[str]:
-        return [line.strip() for line in self.text.splitlines() if line.strip()]
+        return [" ".join(line.split()) for line in self.text.splitlines() if line.strip()]
 
     def folder(self) -> Path:
         """In the model-zoo layout, with `cases.json` naming the case that each output comes from."""

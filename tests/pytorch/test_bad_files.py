@@ -175,7 +175,7 @@ def test_unsupported_operators_are_listed_together(refusal):
         ("add.Tensor", {"other": {"as_string": "w"}}, 'argument "other" must be a tensor or a number'),
         ("relu.default", {"novel": {"as_int": 1}}, 'argument "novel" is not supported'),
         ("gelu.default", {"approximate": {"as_string": "fast"}}, 'one of none|tanh, not "fast"'),
-        ("isnan.default", {}, "records \"y\" as f32 [20, 20], but it comes out as bool [20, 20]"),
+        ("isnan.default", {}, 'records "y" as f32 [20, 20], but it comes out as bool [20, 20]'),
         ("flatten.using_ints", {}, "but it comes out as f32 [400]"),
         ("softmax.int", {"dim": {"as_int": 2}}, "axis 2 is out of range"),
         ("select.int", {"dim": {"as_int": 0}, "index": {"as_int": 20}}, "must lie within an axis of size 20"),
@@ -190,7 +190,8 @@ def test_bad_nodes(refusal, target, arguments, message):
 
 
 @pytest.mark.parametrize(
-    "formula", ["Symbol('s0'", "Mul(Rational(1, 2), Symbol('s0'))", "Add(" * 100_000, f"FloorDiv({symbol('s0')}, Integer(0))"],
+    "formula",
+    ["Symbol('s0'", "Mul(Rational(1, 2), Symbol('s0'))", "Add(" * 100_000, f"FloorDiv({symbol('s0')}, Integer(0))"],
     ids=range(4),
 )
 def test_unreadable_sizes(refusal, formula):

@@ -32,18 +32,18 @@ def ramp(*shape):
     return np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
 
 
-def input_types(imported):
-    return [re.search(r"f32\[.*?\]|i64\[.*?\]", line)[0].replace('"', "").replace("$", "") for line in imported.lines("input")]
+def input_shapes(imported):
+    return [re.search(r"\[.*\]", line)[0].replace('"', "").replace("$", "") for line in imported.lines("input")]
 
 
 def test_a_bounded_range_needs_no_option(export):
     batch = Dim("batch", min=3, max=9)
     path = export(lambda x, y: x + y, torch.ones(4, 2), torch.ones(4, 1), shapes=({0: batch}, {0: batch}))
-    assert input_types(import_model(path)) == ["f32[x.0, 2]", "f32[x.0, 1]"]
+    assert input_shapes(import_model(path)) == ["[x.0, 2]", "[x.0, 1]"]
     assert_close(import_model(path, [ramp(9, 2), ramp(9, 1)]).outputs, [ramp(9, 2) + ramp(9, 1)])
-    assert input_types(import_model(path, dims={"y.0": (5, 5)})) == ["f32[5, 2]", "f32[5, 1]"]
-    assert input_types(import_model(path, shapes={"y": (6, 1)})) == ["f32[6, 2]", "f32[6, 1]"]
-    assert input_types(import_model(path, bind={"y": ramp(7, 1)})) == ["f32[7, 2]"]
+    assert input_shapes(import_model(path, dims={"y.0": (5, 5)})) == ["[5, 2]", "[5, 1]"]
+    assert input_shapes(import_model(path, shapes={"y": (6, 1)})) == ["[6, 2]", "[6, 1]"]
+    assert input_shapes(import_model(path, bind={"y": ramp(7, 1)})) == ["[7, 2]"]
     for options in ({"dims": {"x.0": (3, 10)}}, {"dims": {"x.0": (2, 9)}}, {"shapes": {"x": (10, 2)}}):
         with pytest.raises(RefusedError, match=r'exported for "x\.0" in 3\.\.9'):
             import_model(path, **options)
@@ -55,7 +55,9 @@ def test_a_bounded_range_needs_no_option(export):
 
 def test_an_unbounded_range_shows_the_flag_to_add(export, stair):
     path = export(lambda image: image.sum(1), torch.ones(4, 5), shapes=({0: Dim.AUTO, 1: Dim("n")},))
-    assert "Add: --dim image.0=1..MAX --dim image.1=1..MAX" in stair("compile", path, "--emit", "graph", status=1).stderr
+    assert (
+        "Add: --dim image.0=1..MAX --dim image.1=1..MAX" in stair("compile", path, "--emit", "graph", status=1).stderr
+    )
     stair("compile", path, "--emit", "graph", "--dim", "image.0=1..8", "--dim", "image.1=3")
     stair("compile", path, "--emit", "graph", "--shape", "image=1..8x3")
     assert_close(import_model(path, [ramp(1, 7)]).outputs, [ramp(1, 7).sum(1)])
@@ -65,7 +67,7 @@ def test_derived_dimensions(export):
     past, half = Dim("past", max=20), Dim("half", max=10)
     example, shapes = (torch.ones(5), torch.ones(4), torch.ones(8)), ({0: past + 1}, {0: past}, {0: 2 * half})
     path = export(lambda mask, cache, pairs: (mask[1:] * cache, pairs.view(-1, 2)), *example, shapes=shapes)
-    assert input_types(import_model(path)) == ["f32[cache.0 + 1]", "f32[cache.0]", "f32[pairs.0]"]
+    assert input_shapes(import_model(path)) == ["[cache.0 + 1]", "[cache.0]", "[pairs.0]"]
     outputs = import_model(path, [ramp(8), ramp(7), ramp(6)]).outputs
     assert_close(outputs, [ramp(8)[1:] * ramp(7), ramp(3, 2)])
     with pytest.raises(RefusedError, match="multiple of 2"):
@@ -89,11 +91,16 @@ def test_integer_and_constant_inputs(export, stair, tmp_path):
     path = export(first, torch.ones(6), 3, 0.5, None, shapes=(None, Dim.DYNAMIC, None, None))
     expected = [ramp(4) * 0.5 + 4, np.array(5)]
     assert_close(import_model(path, [ramp(6)], dims={"count": (4, 4)}).outputs, expected)
+    write_tensors(tmp_path / "data", "input", [("x", ramp(6)), ("count", np.array(4))])
+    compiled = compile_model(stair, path, tmp_path / "model.stair", "--set", "codegen.cubin=0")
+    assert_close(compiled.run(tmp_path / "data"), expected)
+
+
+def test_an_integer_that_sets_a_size_needs_a_bound(export):
+    path = export(lambda x, count: x.repeat(count), torch.ones(2), 3, shapes=(None, Dim.DYNAMIC))
     with pytest.raises(RefusedError, match='--bind "count"=FILE'):
         import_model(path)
-    write_tensors(tmp_path / "data", "input", [("x", ramp(6)), ("count", np.array(4))])
-    compiled = compile_model(stair, path, tmp_path / "model.stair", "--dim", "count=0..6", "--set", "codegen.cubin=0")
-    assert_close(compiled.run(tmp_path / "data"), expected)
+    assert import_model(path, dims={"count": (0, 5)}).lines("measure")
 
 
 class Shared(nn.Module):
@@ -139,7 +146,11 @@ def test_what_the_program_changes_becomes_outputs(export, decomposes):
     model.total += torch.from_numpy(ramp(2, 3))
     imported = import_model(path, {"total": ramp(2, 3), "x": x.numpy().copy()})
     assert_close(imported.outputs, [model(x).numpy(), model.total.numpy(), x.numpy()])
-    assert re.findall(r'name = "(.*?)"', "".join(imported.lines("output"))) == ["output_0", "total.updated", "x.updated"]
+    assert re.findall(r'name = "(.*?)"', "".join(imported.lines("output"))) == [
+        "output_0",
+        "total.updated",
+        "x.updated",
+    ]
 
 
 def test_a_write_through_an_overlapping_view_is_refused(export):
@@ -165,7 +176,15 @@ def test_the_manual_lists_the_operators():
 
 def test_every_core_operator_for_inference_is_listed():
     listed = set(re.findall(r"`([\w.]+)`", call("--torch-operators")))
-    names = [name.removeprefix("aten::").partition(".") for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
-    core = {name for name, _, overload in names if torch.Tag.core in getattr(getattr(torch.ops.aten, name), overload or "default").tags}
+    names = [
+        name.removeprefix("aten::").partition(".")
+        for name in torch._C._dispatch_get_all_op_names()
+        if name.startswith("aten::")
+    ]
+    core = {
+        name
+        for name, _, overload in names
+        if torch.Tag.core in getattr(getattr(torch.ops.aten, name), overload or "default").tags
+    }
     missing = {name for name in core if not name.endswith("_backward") and name.removesuffix("_scatter") not in listed}
     assert missing - listed == {"_fft_c2r", "_fft_r2c", "rand", "randn", "randperm", "resize_"}

@@ -32,7 +32,9 @@ def tensors_in(value, graph):
 
 def alone(node, graph):
     """A graph of one node, whose tensors are its inputs."""
-    inputs, outputs = (tensors_in([item.get("arg", item) for item in node[key]], graph) for key in ("inputs", "outputs"))
+    inputs, outputs = (
+        tensors_in([item.get("arg", item) for item in node[key]], graph) for key in ("inputs", "outputs")
+    )
     return {
         "inputs": [{"as_tensor": {"name": name}} for name in inputs],
         "outputs": [{"as_tensor": {"name": name}} for name in outputs],

@@ -36,5 +36,7 @@ def generate(name: str, form: str, folder: Path) -> None:
     )
     with warnings.catch_warnings(action="ignore"):
         # Data set 1 is traced, because an example axis of length 1 is taken to be a constant.
-        program = torch.export.export(network.model, inputs[-1], dynamic_shapes=(shapes,) if "dynamic" in form else None)
+        program = torch.export.export(
+            network.model, inputs[-1], dynamic_shapes=(shapes,) if "dynamic" in form else None
+        )
         torch.export.save(program.run_decompositions() if "decomposed" in form else program, folder / "model.pt2")
