@@ -82,7 +82,9 @@ static const struct index *find_rows(const struct ir_module *graph) {
         if (!index_is_constant(load.rows) && load.work > heaviest->work)
             *heaviest = load;
     }
-    return products.rows ? products.rows : reductions.rows;
+    const struct index *rows = products.rows ? products.rows : reductions.rows;
+    // Only ratios matter.
+    return rows ? index_div_by(rows, rows->divisor) : NULL;
 }
 
 // The symbols that make some attention a decoding step, of one query and many keys, while other rows remain.

@@ -61,6 +61,18 @@ def test_the_rows_of_two_dimensions_pick_the_arm(compile_for, tmp_path):
         check_on(compiled, model, {"x": normal(a, s, 250)})
 
 
+def test_a_batch_of_decoding_steps_has_an_arm(compile_for, tmp_path):
+    text = """(float[b, new, 32] x, float[b, past, 32] cache) => (float y) {
+        k = Concat<axis = 1>(cache, x)  t = Transpose<perm = [0, 2, 1]>(k)
+        s = MatMul(x, t)  p = Softmax(s)  y = MatMul(p, k) }"""
+    model = save_model(tmp_path / "model.onnx", text)
+    ranges = ["--dim", "b=1..64", "--dim", "new=1..512", "--dim", "past=0..2048"]
+    compiled = compile_for("sm_90", model, *ranges, "--precision", "f16", *PLAIN_PTX)
+    assert "new = 1" in [arm["range"] for arm in compiled.variant()["arms"]]
+    for b, new, past in [(1, 1, 0), (3, 1, 150), (3, 2, 0)]:
+        check_on(compiled, model, {"x": normal(b, new, 32, scale=0.3), "cache": normal(b, past, 32)}, MAX_ERROR["f16"])
+
+
 def test_arms_that_come_out_alike_are_one(compile_for, layers):
     forced = ["--set", "contract.rows=64", "--set", "contract.columns=64", "--set", "contract.splits=1", *PLAIN_PTX]
     variant = compile_for("sm_80", layers, "--dim", "m=1..4096", *forced).variant()
@@ -142,7 +154,7 @@ def range_options(sizes):
     return [w for name, size in sizes.items() for w in ("--dim", "{}={}..{}:{}".format(name, *ZOO_RANGES[name], size))]
 
 
-QUICK = ["bert_base", "llama_decode", "unet"]  # exporting takes longer than the test
+QUICK = ["bert_base", "llama_decode"]  # exporting takes longer than the test
 ZOO = [name if name in QUICK else pytest.param(name, marks=pytest.mark.full) for name in NAMES]
 
 

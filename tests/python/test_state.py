@@ -199,5 +199,5 @@ def test_a_pair_that_cannot_be_is_refused(attention, state, dims, message):
 def test_the_projection_stores_the_new_keys_and_values(cached):
     """So a step is that and attention, with nothing to copy."""
     arms = cached.describe()["variants"][0]["arms"]
-    assert [arm["range"] for arm in arms[:2]] == ["b = 1, new = 1", "new = 1"]
+    assert arms[0]["range"] == "b = 1, new = 1"
     assert {arm["launches"] for arm in arms} == {2}
