@@ -38,8 +38,10 @@ configure_package_config_file(cmake/package/StairConfig.cmake.in ${staging}/Stai
                               INSTALL_DESTINATION ${package_folder} PATH_VARS CMAKE_INSTALL_BINDIR CMAKE_INSTALL_LIBDIR)
 # The interfaces only grow, so any later version will do.
 write_basic_package_version_file(${staging}/StairConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${staging}/StairConfig.cmake ${staging}/StairConfigVersion.cmake DESTINATION ${package_folder}
-        COMPONENT development)
+install(FILES ${staging}/StairConfig.cmake ${staging}/StairConfigVersion.cmake cmake/package/StairAddModel.cmake
+        DESTINATION ${package_folder} COMPONENT development)
+# For a project that adds Stair as a subdirectory.
+include(package/StairAddModel)
 
 file(RELATIVE_PATH pkgconfig_to_lib ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})

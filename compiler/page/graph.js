@@ -4,14 +4,14 @@
 const ROW_HEIGHT = 22;
 const WIDEST_GUTTER = 130;
 
-// Gives the model's inputs a row before their first use, and its outputs one after their last.
+// Gives the model's inputs a row before their first use, and its outputs one after they are last written.
 function rowsWithPorts(run) {
   const rows = [];
   for (const row of run.rows) {
     const port = ({ buffer }) => ({ port: buffer, depth: row.depth, operands: [{ buffer }] });
     const ports = (row.operands ?? []).filter(({ buffer }) => buffer.kind === "INPUT" || buffer.kind === "OUTPUT");
     rows.push(...ports.filter(({ buffer }) => buffer.kind === "INPUT" && buffer.uses[0] === row).map(port), row);
-    rows.push(...ports.filter(({ buffer }) => buffer.kind === "OUTPUT" && buffer.uses.at(-1) === row).map(port));
+    rows.push(...ports.filter(({ buffer }) => buffer.kind === "OUTPUT" && buffer.lastWriter === row).map(port));
   }
   return rows;
 }

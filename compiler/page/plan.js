@@ -31,7 +31,7 @@ class Run {
     this.plan = artifact.plan;
     this.variant = this.plan.variants[variantIndex];
     this.listing = listing?.variants[variantIndex] ?? null;
-    this.nodes = new Map(listing?.nodes.map((node) => [node.name, node]));
+    this.nodes = new Map(listing?.nodes.map((node, place) => [node.name, { ...node, place }]));
     this.description = artifact.description.variants[variantIndex];
     Object.assign(this, evaluate(this.plan, sizes));
     this.kernels = this.description.kernels.map((kernel, index) => ({
@@ -115,7 +115,9 @@ class Run {
     const kernel = this.kernels[step.kernel];
     const listed = this.listing?.launches[this.launches.length];
     const blocks = step.grid.reduce((product, size) => product * this.values[size], 1);
-    const launch = { number: this.launches.length, kernel, depth, blocks, sources: step.sources, operands: [] };
+    const place = (name) => this.nodes.get(name)?.place ?? 0;
+    const sources = [...step.sources].sort((a, b) => place(a) - place(b));
+    const launch = { number: this.launches.length, kernel, depth, blocks, sources, operands: [] };
     launch.notes = listed?.notes ?? [];
     launch.isTaken = times > 0;
     step.arguments.forEach((argument, position) => {
@@ -139,7 +141,10 @@ class Run {
     this.launches.push(launch);
     if (!launch.isTaken) return;
     this.rows.push(launch);
-    for (const { buffer } of launch.operands) buffer.uses.push(launch);
+    for (const { buffer, isWritten } of launch.operands) {
+      buffer.uses.push(launch);
+      if (isWritten) buffer.lastWriter = launch;
+    }
     const runs = blocks ? times : 0;
     kernel.launches += runs;
     kernel.bytes += runs * launch.bytes;

@@ -10,7 +10,7 @@ const NOMINAL_PEAKS = {
   sm_100: { card: "B200", memory: 8000, f32: 75, tf32: 1100, f16: 2250 },
   sm_120: { card: "RTX 5090", memory: 1800, f32: 105, tf32: 105, f16: 210 },
 };
-const MARGIN = { left: 54, right: 12, top: 8, bottom: 32 };
+const MARGIN = { left: 54, right: 18, top: 8, bottom: 32 };
 
 const roofOf = (kernel) => (kernel.unit === "f32" || kernel.unit === "tf32" ? kernel.unit : "f16");
 const peaksOf = (run) => NOMINAL_PEAKS[run.variant.arch] ?? NOMINAL_PEAKS.sm_80;
@@ -44,7 +44,7 @@ function drawPeaks(run, onChange) {
     };
     return html("label", {}, html("input", { type: "number", step: "any", value: peaks[key], onchange }), ` ${unit}`);
   };
-  replaceContent(byId("peaks"), `Peaks (at first, a nominal ${peaks.card}'s)`, field("memory", "GB/s"), roofsOf(run).map((roof) => field(roof, roof)));
+  replaceContent(byId("peaks"), html("span", { title: "Nominal peaks. Type your own." }, `${peaks.card}:`), field("memory", "GB/s"), roofsOf(run).map((roof) => field(roof, roof)), "TFLOP/s");
 }
 
 // With no timing, a kernel sits on the roof: that is the most that its counts allow. Those with no product have no
@@ -62,7 +62,7 @@ function drawRoofline(run) {
   const floor = Math.floor(Math.log10(limit(10 ** low, "f32")));
   const ceiling = Math.ceil(Math.log10(1.5 * Math.max(...roofs.map((roof) => peaks[roof]))));
   const strip = frame.left + 20;
-  const x = logarithmic(low, high, frame.left + 52, frame.right);
+  const x = logarithmic(low, high, frame.left + 66, frame.right);
   const y = logarithmic(floor, ceiling, frame.bottom, frame.top);
   const plain = new Map(kernels.filter((kernel) => !kernel.flops).map((kernel, index) => [kernel, index]));
   const dot = (kernel) => {

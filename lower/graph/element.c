@@ -60,7 +60,9 @@ void element_credit(struct kernel_writer *writer, const struct ir_node *tensor) 
         credit_name(writer, arena_substring(writer->fusion->arena, absorbed, length));
         absorbed += length + (absorbed[length] != '\0');
     }
-    bool is_incidental = is_cast_for_reader(writer->fusion, tensor) && writer->sources.length;
+    // A view of a weight that many layers share has the location of the first.
+    bool is_shared = tensor->op == OP_VIEW && (writer->fusion->flags[tensor->id] & TENSOR_EVALUABLE);
+    bool is_incidental = is_shared || (is_cast_for_reader(writer->fusion, tensor) && writer->sources.length);
     if (tensor->location && tensor->operand_count && !is_incidental)
         credit_name(writer, tensor->location);
 }

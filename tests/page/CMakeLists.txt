@@ -1,0 +1,1 @@
+stair_pytest(page COMMAND_ONLY SAMPLE 4)
