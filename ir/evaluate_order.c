@@ -2,7 +2,9 @@
 #include "ir/evaluate_internal.h"
 #include "ir/scalar.h"
 
+#include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 // All of a value's elements in row-major order, for the caller to free. NULL for lack of memory.
 static unsigned char *dense_copy(const struct value *value) {
@@ -16,6 +18,7 @@ static unsigned char *dense_copy(const struct value *value) {
 }
 
 static union scalar element_of(const struct value *value, const unsigned char *bytes, int64_t position) {
+    assert(bytes);
     return scalar_load(value->dtype, bytes + position * value->element_bytes);
 }
 
@@ -82,8 +85,8 @@ static bool scatter(const struct value *value, unsigned char *const *operands, u
     const struct value *updates = value->operands[1];
     enum ir_op combine = (enum ir_op)value->node->scatter.combine;
     int64_t point[INDEX_MAX_RANK] = {0}, count = evaluate_count(updates->rank, updates->shape);
-    for (int64_t i = evaluate_count(value->rank, value->shape) * value->element_bytes; i-- > 0;)
-        out[i] = operands[0][i];
+    assert(operands[0]);
+    memcpy(out, operands[0], (size_t)(evaluate_count(value->rank, value->shape) * value->element_bytes));
     for (int64_t i = 0; i < count; i++, evaluate_next(updates->rank, updates->shape, point)) {
         int64_t at = destination(value, point, element_of(value->operands[2], operands[2], i).integer);
         if (at < 0)

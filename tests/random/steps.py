@@ -198,11 +198,11 @@ def running_sum(b: Builder, x: str) -> str:
 def top(b: Builder, x: str) -> str:
     """Rounding may swap the positions of two inexact values, but not the sorted values."""
     axis = b.axis(x)
-    k, how = b.setting([b.pick([b.size(b.shape(x)[axis]), b.shape(x)[axis]])]), {"largest": b.integer(0, 1)}
+    k, largest = b.setting([b.pick([b.size(b.shape(x)[axis]), b.shape(x)[axis]])]), b.integer(0, 1)
     if x in b.exact and b.chance(0.5):
-        positions = b.add_many("TopK", [b.add("Cast", x, to=TensorProto.INT32), k], 2, axis=axis, **how)[1]
+        positions = b.add_many("TopK", [b.add("Cast", x, to=TensorProto.INT32), k], 2, axis=axis, largest=largest)[1]
         return b.add("GatherElements", x, positions, axis=axis)
-    return b.add("Identity", b.add_many("TopK", [x, k], 2, extreme=True, axis=axis, **how)[0])
+    return b.add("Identity", b.add_many("TopK", [x, k], 2, extreme=True, axis=axis, largest=largest)[0])
 
 
 @step(3)
@@ -218,7 +218,7 @@ def scatter(b: Builder, x: str) -> str:
         depth, points = b.integer(1, len(shape)), [b.size(7) for _ in range(b.integer(0, 2))]
         if b.chance(0.3):
             cuts = tuple(slice(b.integer(0, size - 1), None, b.pick([1, 1, 2, -1])) for size in shape[:depth])
-            indices = b.leaf(np.stack(np.indices(shape[:depth]), -1)[cuts].copy(), True)
+            indices = b.leaf(np.moveaxis(np.indices(shape[:depth]), 0, -1)[cuts].copy(), True)
         else:
             indices = b.indices([*points, depth], shape[:depth])
         kind, settings, count = "ScatterND", {}, [*b.shape(indices)[:-1], *shape[depth:]]
