@@ -14,8 +14,8 @@ YES = "yes"
 
 
 def body(nodes: Sequence[onnx.NodeProto], inputs: Sequence[str], outputs: Sequence[str]) -> onnx.GraphProto:
-    declared = ([onnx.ValueInfoProto(name=name) for name in names] for names in (inputs, outputs))
-    return helper.make_graph(nodes, "body", *declared)
+    taken, given = ([onnx.ValueInfoProto(name=name) for name in names] for names in (inputs, outputs))
+    return helper.make_graph(nodes, "body", taken, given)
 
 
 def in_branch(run: Sequence[onnx.NodeProto], results: Sequence[str], tag: str) -> list[onnx.NodeProto]:
