@@ -79,6 +79,34 @@ static void tuning_leaves_the_options_as_they_were(void **state) {
     stair_compiler_destroy(compiler);
 }
 
+static void comparing_leaves_its_suggestion_to_the_caller(void **state) {
+    (void)state;
+    stair_compiler *compiler = NULL;
+    const char *path = INPUTS "/overflow.sir";
+    char *report = NULL;
+    assert_int_equal(stair_compiler_create(&compiler), STAIR_OK);
+    assert_int_equal(stair_compiler_set_precision(compiler, "f16"), STAIR_OK);
+    assert_int_equal(stair_compiler_compare(compiler, path, "emu", 0, NULL), STAIR_ERROR_ARGUMENT);
+    assert_int_equal(stair_compiler_compare(compiler, path, "emu", -1, &report), STAIR_ERROR_ARGUMENT);
+    assert_int_equal(stair_compiler_compare(compiler, path, "emu", 0, &report), STAIR_ERROR_INPUT);
+    assert_null(report);
+    assert_non_null(strstr(stair_compiler_error(compiler), "'x'"));
+
+    assert_int_equal(stair_compiler_add_example(compiler, "x", STAIR_F32, 2, (int64_t[]){2, 2}, (float[]){1, 1, 1, 1}),
+                     STAIR_OK);
+    for (int again = 0; again < 2; again++) {
+        assert_int_equal(stair_compiler_compare(compiler, path, "emu", 0, &report), STAIR_OK);
+        assert_non_null(strstr(report, "\"keep_f32\": [\"net.head\"]"));
+        stair_string_destroy(report);
+    }
+    assert_int_equal(stair_compiler_keep_f32(compiler, NULL), STAIR_ERROR_ARGUMENT);
+    assert_int_equal(stair_compiler_keep_f32(compiler, "net.head"), STAIR_OK);
+    assert_int_equal(stair_compiler_compare(compiler, path, "emu", 0, &report), STAIR_OK);
+    assert_non_null(strstr(report, "\"passed\": true"));
+    stair_string_destroy(report);
+    stair_compiler_destroy(compiler);
+}
+
 struct job {
     pthread_t thread;
     const char *path;
@@ -113,6 +141,7 @@ static void compilers_on_two_threads_agree(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(compilers_on_two_threads_agree),
+                                       cmocka_unit_test(comparing_leaves_its_suggestion_to_the_caller),
                                        cmocka_unit_test(tuning_leaves_the_options_as_they_were),
                                        cmocka_unit_test(refuses_bad_options_and_carries_on)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,9 +5,10 @@ import pytest
 
 from tests.cases.faults import cancellation, in_half, offset_keys, overflow
 from tests.cases.model import write
+from tests.cases.zoo.cache import Export
 from tests.golden.attention import NO_CUBIN
-from tests.harness.golden import DATA_SET
-from tests.harness.tensors import relative_l2
+from tests.harness.golden import DATA_SET, MAX_ERROR
+from tests.harness.tensors import assert_near, read_tensors, relative_l2
 
 F16 = ["--precision", "f16"]
 
@@ -66,6 +67,18 @@ def test_a_16_bit_model_is_widened(outcome, arch):
     assert error < 3e-3
     assert schedules.count("contract.fma") == 1
     assert len(schedules) == 4  # the weights were widened when they were packed
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [("resnet50", "net.layer2"), ("resnet50", "*"), ("bert_base", "*.attention.self"), ("llama_decode", "*.mlp")],
+)
+def test_part_of_a_16_bit_network(compile_for, name, pattern):
+    folder = Export(name, dtype="f16").folder()
+    plain, kept = (compile_for("sm_80", folder / "model.onnx", *more, *NO_CUBIN) for more in ([], keeping(pattern)))
+    assert_near(kept.run(folder / DATA_SET), read_tensors(folder / DATA_SET, "output"), MAX_ERROR["f16"])
+    assert kept.variant()["workspace_bytes"] > plain.variant()["workspace_bytes"]
+    assert kept.variant()["launches"] <= plain.variant()["launches"] + 2
 
 
 def test_a_kept_product_of_16_bit_operands_stays_on_tensor_cores(outcome):
