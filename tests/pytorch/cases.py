@@ -165,7 +165,7 @@ REDUCTIONS = (
     F.rms_norm(h * 0.01, (4,)), F.rms_norm(d, (3, 4), eps=0.1)
     torch.native_batch_norm(a, v, None, None, None, True, 0.1, 1e-5)
     aten._batch_norm_no_update(a, v, v, v, p[0], 0.1, 1e-3)[0]
-    torch._fused_rms_norm(a, [4], v, 1e-3), torch._weight_norm_interface(a, p[:, :1], 0)
+    torch._fused_rms_norm(a, [4], v, 1e-3), torch._weight_norm_interface(a, W(3, 1), 0)
     L('GroupNorm(2, 4)')(img), F.group_norm(seq, 1), torch.native_group_norm(img, None, v, 2, 4, 63, 4, 1e-3)
     L('BatchNorm1d(4)')(a), L('BatchNorm2d(4, affine=False)')(img), L('BatchNorm3d(2, track_running_stats=False)')(vol)
     L('InstanceNorm2d(4, affine=True)')(img)
@@ -282,7 +282,8 @@ ALIASING = """
 SYMBOLIC = """
     rows.shape[0], rows.shape[0] * 2 + 1, tokens.shape[1] // 3, tokens.shape[1] % 5, tokens.numel(), -tokens.shape[1]
     tokens / tokens.shape[1] ** 0.5, tokens * (1 / tokens.shape[1]), tokens + torch.sym_max(tokens.shape[1], 10)
-    x = tokens.shape[1]; torch.sym_int(x * 0.3), torch.sym_min(x, 10), torch.sym_ite(x > 10, x, 2 * x), x << 1, x != 9
+    x = tokens.shape[1]; torch.sym_int(x * 0.3), torch.sym_min(x, 10), torch.sym_ite(x > 10, x, 2 * x), x << 1
+    x = tokens.shape[1]; tokens * (x != 9)
     x = tokens.shape[1]; tokens / torch._sym_sqrt(x), tokens[:, : torch.sym_int(x / 2)], aten.sym_stride(tokens, 0)
     tokens.reshape(-1, 8), tokens.flatten(1)
     tokens.transpose(1, 2).reshape(tokens.shape[0], 2, -1), rows[:, None].squeeze(1)
