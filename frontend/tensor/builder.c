@@ -88,6 +88,12 @@ const struct index *tensor_require_equal(struct tensor_builder *builder, const s
                                          const char *what) {
     if (a == b)
         return a;
+    // past + 1 and other + 1 say as much about their symbols as past and other do.
+    if (a->constant > 0 && a->constant == b->constant && index_as_atom(index_add_by(a, -a->constant)) &&
+        index_as_atom(index_add_by(b, -b->constant)))
+        return index_add_by(
+            tensor_require_equal(builder, index_add_by(a, -a->constant), index_add_by(b, -b->constant), what),
+            a->constant);
     const char *claim = arena_format(builder->arena, "%s must be equal, but are %s and %s", what,
                                      tensor_size_text(builder, a), tensor_size_text(builder, b));
     const struct index *difference = index_sub(a, b);

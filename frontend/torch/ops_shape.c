@@ -55,6 +55,7 @@ static struct tensor *import_stack_along(struct torch_node *node) {
 static struct tensor *import_repeat(struct torch_node *node) {
     struct tensor *x = torch_self(node);
     const struct index_list *repeats = torch_sizes(node, "1");
+    tensor_coordinates(node->builder, repeats);
     repeats = index_list_join(numbers(node, x->rank - repeats->count, 1), repeats);
     return tensor_tile(tensor_reshape(x, index_list_join(numbers(node, repeats->count - x->rank, 1), x->shape)),
                        repeats);

@@ -2,9 +2,11 @@
 
 import copy
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tests.cases.zoo import architectures
 from tests.cases.zoo.architectures import Network
@@ -34,7 +36,9 @@ def generate(name: str, form: str, folder: Path) -> None:
         {axis: torch.export.Dim.DYNAMIC(max=LARGEST[kind]) for axis, kind in axes.items()}
         for axes in network.inputs.values()
     )
-    with warnings.catch_warnings(action="ignore"):
+    # PyTorch cannot decompose a GPT-2 of open sizes whose attention was traced with the strides of its flash kernel.
+    plain = sdpa_kernel(SDPBackend.MATH) if (name, form) == ("gpt2", "dynamic_decomposed") else nullcontext()
+    with warnings.catch_warnings(action="ignore"), plain:
         # Data set 1 is traced, because an example axis of length 1 is taken to be a constant.
         program = torch.export.export(
             network.model, inputs[-1], dynamic_shapes=(shapes,) if "dynamic" in form else None
