@@ -31,8 +31,9 @@ static bool check_parameters(struct arena *arena, const struct image *image, con
     return true;
 }
 
-static bool read_image(struct ir_context *context, struct arena *arena, const char *line, const struct ir_node *launch,
-                       struct image *image, struct error *error) {
+// `line` is a hash, a space and a path.
+static bool load_file(struct ir_context *context, struct arena *arena, const char *line, struct image *image,
+                      struct error *error) {
     char *path = NULL;
     uint64_t hash = strtoull(line, &path, 16);
     path += *path == ' ';
@@ -43,6 +44,11 @@ static bool read_image(struct ir_context *context, struct arena *arena, const ch
     if ((uint64_t)ir_source_hash(bytes, size) != hash)
         return error_set(error, "%s has changed since the model was imported", path);
     *image = (struct image){path, memcpy(ARENA_ARRAY(arena, char, size + 1), bytes, (size_t)size), (size_t)size};
+    return true;
+}
+
+static bool check_image(struct arena *arena, struct image *image, const struct ir_node *launch, struct error *error) {
+    const char *path = image->path;
     if (!image_read(arena, image, launch->external.entry))
         return error_set(error, "%s is neither PTX nor a whole cubin; make one with nvcc --ptx or --cubin", path);
     return check_parameters(arena, image, launch, error) || error_prefix(error, "%s: ", path);
@@ -62,9 +68,11 @@ bool codegen_find_external(struct codegen_job *job, const struct ir_module *modu
         return error_set(error, "the kernel %s wants %d bytes of shared memory, and sm_%d allows %d",
                          launch->external.entry, (int)shared_bytes, module->target.sm, module->target.shared_bytes);
     for (const char *next = launch->external.files; *next; next += *next == '\n') {
-        const char *line = arena_substring(arena, next, strcspn(next, "\n"));
-        struct image image = {0};
-        if (!read_image(module->context, arena, line, launch, &image, error))
+        bool is_code = *next == '/';
+        const char *line = is_code ? next : arena_substring(arena, next, strcspn(next, "\n"));
+        struct image image = {"the operator's IR", line, strlen(line)};
+        if ((!is_code && !load_file(module->context, arena, line, &image, error)) ||
+            !check_image(arena, &image, launch, error))
             return false;
         if (runs_on(&image, module->target.sm) && image.sm >= best[image.is_cubin].sm)
             best[image.is_cubin] = image;

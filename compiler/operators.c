@@ -1,4 +1,4 @@
-// Turns a graph in the IR's text, or a launch description in JSON, into a custom operator's definition.
+// Turns IR text, or a launch description in JSON, into a custom operator's definition.
 #include "compiler/operators.h"
 
 #include "ir/external.h"
@@ -139,24 +139,24 @@ static bool read_description(struct reader *reader, json_object *root) {
     return reader->definition->results.count || error_set(reader->error, "a custom operator needs an output");
 }
 
-static bool read_graph(struct custom_operator *definition, struct ir_context *context, const struct mapped_file *file,
-                       struct error *error) {
-    definition->graph = ir_parse(context, definition->path, (const char *)file->bytes, file->size, error);
-    if (definition->graph && definition->graph->level != IR_GRAPH)
-        return error_set(error,
-                         "%s is at the %s level, and a custom operator's IR is at the graph level; compile it with "
-                         "--emit ptx, and describe its kernel's launch",
-                         definition->path, ir_level_name(definition->graph->level));
-    return definition->graph && custom_read_graph(&context->arena, definition, error);
+static bool read_graph(const struct stair_compiler *compiler, struct custom_operator *definition,
+                       struct ir_context *context, const struct mapped_file *file, struct error *error) {
+    struct ir_module *module = ir_parse(context, definition->path, (const char *)file->bytes, file->size, error);
+    if (!module)
+        return false;
+    definition->graph = module->level == IR_GRAPH ? module : operator_compile_kernels(compiler, module, error);
+    if (!definition->graph)
+        return error_prefix(error, "%s: ", definition->path);
+    return custom_read_graph(&context->arena, definition, error);
 }
 
-bool operator_read(struct custom_operator *definition, struct ir_context *context, struct json_file *file,
-                   struct error *error) {
+bool operator_read(const struct stair_compiler *compiler, struct custom_operator *definition,
+                   struct ir_context *context, struct json_file *file, struct error *error) {
     struct arena *arena = &context->arena;
     if (!file_map(&file->file, definition->path, error))
         return false;
     if (ir_is_text(file->file.bytes, file->file.size))
-        return read_graph(definition, context, &file->file, error);
+        return read_graph(compiler, definition, context, &file->file, error);
     if (memmem(file->file.bytes, file->file.size, ".entry", strlen(".entry")) ||
         memmem(file->file.bytes, file->file.size, ".nv.info", strlen(".nv.info")))
         return error_set(error, "%s is a kernel; name the launch description that goes with it (docs/extending.md)",

@@ -43,7 +43,7 @@ static bool read_operators(struct job *job, struct import_options *options) {
     struct custom_operator *operators =
         ARENA_COPY(&job->context.arena, struct custom_operator, job->compiler->operators.items, count);
     for (int i = 0; i < count; i++) {
-        if (!operator_read(&operators[i], &job->context, &job->operator_file, job->error)) {
+        if (!operator_read(job->compiler, &operators[i], &job->context, &job->operator_file, job->error)) {
             job->failure = STAIR_ERROR_FILE;
             return false;
         }

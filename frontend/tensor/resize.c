@@ -33,8 +33,9 @@ static struct tensor *source_positions(struct tensor_builder *builder, const str
     switch (line->resize->grid) {
     case GRID_HALF_PIXEL: return tensor_with(OP_SUB, centre, 0.5);
     case GRID_HALF_PIXEL_SYMMETRIC: {
-        struct tensor *lost = tensor_sub(tensor_number(count, 1), tensor_div(count, exact_count));
-        return tensor_with(OP_SUB, tensor_add(tensor_mul(tensor_with(OP_MUL, line->length, 0.5), lost), centre), 0.5);
+        // Counting from the middle keeps the middle element exact, where nearest modes would feel any rounding.
+        struct tensor *from_middle = tensor_sub(tensor_with(OP_ADD, at, 0.5), tensor_with(OP_MUL, count, 0.5));
+        return tensor_add(tensor_with(OP_MUL, last, 0.5), tensor_div(from_middle, line->scale));
     }
     case GRID_PYTORCH_HALF_PIXEL: return tensor_where(is_single, zero, tensor_with(OP_SUB, centre, 0.5));
     case GRID_ALIGN_CORNERS:

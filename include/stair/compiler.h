@@ -48,7 +48,7 @@ STAIR_API stair_status stair_compiler_set_option(stair_compiler *compiler, const
 // is malformed or too new gives STAIR_ERROR_FILE, and each compile warns of entries that it could not use.
 STAIR_API stair_status stair_compiler_add_tuning(stair_compiler *compiler, const char *path);
 // Defines a custom operator: an ONNX node's "DOMAIN.TYPE", or a torch.library operator's "LIBRARY::NAME". Each compile
-// reads the file, which holds graph-level IR text or the launch description of a kernel (docs/extending.md). Of several
+// reads the file, which holds IR text or the launch description of a kernel (docs/extending.md). Of several
 // files for one name, a node takes the first that fits its operands' types and ranks.
 STAIR_API stair_status stair_compiler_add_operator(stair_compiler *compiler, const char *name, const char *path);
 

@@ -33,7 +33,7 @@ def test_the_documented_command(stair, exported, folder):
     assert "2 passed" in stair("test", folder, *options, "--device", DEVICE).stdout
     stair("compile", f"{folder}/model.{folder}", *options, "-o", "model.stair")
     kernels = stair.inspect(exported / "model.stair")["variants"][0]["kernels"]
-    assert [kernel["schedule"].split(".")[0] for kernel in kernels] == ["contract", "external"]
+    assert [kernel["schedule"].split(".")[0] for kernel in kernels if kernel["launches"]] == ["contract", "external"]
 
 
 def test_from_python(exported):

@@ -62,6 +62,31 @@ def test_a_standard_operator_can_be_replaced(stair, tmp_path):
     check(stair, tmp_path, lambda x: [snake(x, 3)], [normal(2, 5)], "--op", f"Elu={SNAKE}")
 
 
+def centre(x):
+    product = x @ x.T
+    return [np.tanh(product - product.mean(axis=1, keepdims=True))]
+
+
+@pytest.mark.parametrize("level", ["loop", "tile", "thread"])
+def test_kernels_of_a_lower_level(stair, tmp_path, level):
+    """The definition has two launches and an intermediate, and is used twice with other sizes."""
+    nodes = "t = Transpose(x)  p = MatMul(x, t)  m = ReduceMean(p, last)  c = Sub(p, m)  y = Tanh(c)"
+    model = save(tmp_path, f"(float[rows, width] x) => (float y) {{ {nodes} }}", last=np.int64([1]))
+    options = ["--dim", "rows=1..50", "--dim", "width=1..50", "--set", "unforked=1", "--set", "contract.splits=1"]
+    stair("compile", model, *options, "--arch", "sm_80", "--emit", level, "-o", tmp_path / "op.sir")
+    save(tmp_path, "(float[n, 7] x) => (float y) { a = my.Centre(x)  b = Neg(a)  y = my.Centre(b) }")
+    options = ["--op", f"my.Centre={tmp_path / 'op.sir'}", "--dim", "n=1..40"]
+    check(stair, tmp_path, lambda x: centre(-centre(x)[0]), [normal(3, 7), normal(37, 7) / 8], *options)
+    assert "no code that runs on sm_75" in stair("compile", model, *options, "--arch", "sm_75", status=1).stderr
+
+
+def test_a_host_function_with_weights_is_refused(stair, tmp_path):
+    model = save(tmp_path, "(float[3] x) => (float y) { y = Mul(x, w) }", w=normal(3))
+    stair("compile", model, "--emit", "loop", "-o", tmp_path / "op.sir")
+    result = stair("compile", model, "--op", f"my.Scale={tmp_path / 'op.sir'}", status=1)
+    assert "op.sir: the host op `weight` is not supported" in result.stderr
+
+
 GOOD = "y = my.Smooth<weights = [1.0, 2.0]>(x)"
 
 

@@ -23,6 +23,50 @@ def flag(rng):
     return int(rng.integers(2))
 
 
+def resize(rng, n):
+    rank, mode = pick(rng, [1, 2, 3]), pick(rng, ["nearest", "linear", "cubic"])
+    grids = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric tf_crop_and_resize"
+    attributes = {"mode": mode, "coordinate_transformation_mode": pick(rng, grids.split()), "extrapolation_value": 9.0}
+    attributes |= {"nearest_mode": pick(rng, ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])}
+    attributes |= {"antialias": flag(rng) * (mode != "nearest"), "exclude_outside": flag(rng) * (mode == "cubic")}
+    attributes |= {"cubic_coeff_a": pick(rng, [-0.5, -0.75]), "axes": (2 + rng.permutation(rank)).tolist()}
+    constants = {"roi": f32([*rng.uniform(-0.2, 0.3, rank), *rng.uniform(0.6, 1.2, rank)])}
+    if flag(rng) and "crop" not in attributes["coordinate_transformation_mode"]:
+        constants["scales"] = f32(rng.uniform(0.5, 1.6, rank))
+    else:
+        constants["sizes"] = i64(numbers(rng, 3, 7, rank))
+        attributes["keep_aspect_ratio_policy"] = pick(rng, ["stretch", "stretch", "not_larger", "not_smaller"])
+    operands = ["x", "roi", *(["scales"] if "scales" in constants else ["", "sizes"])]
+    x = normal(rng, n, 1, *numbers(rng, 4, 5, rank))
+    return Trial("Resize", {"x": x}, attributes, constants, operands, oracle=by_reference)
+
+
+def pad(rng, n):
+    rank, mode = pick(rng, [1, 2, 3]), pick(rng, ["constant", "reflect", "edge", "wrap"])
+    constants = {"pads": i64(numbers(rng, -(mode != "wrap"), 2, 2 * rank)), "value": f32(7)}
+    constants["axes"] = i64(-1 - rng.permutation(rank))
+    return Trial("Pad", {"x": normal(rng, n, *numbers(rng, 5, 7, rank))}, {"mode": mode}, constants)
+
+
+def max_pool_with_indices(rng, n):
+    sizes = numbers(rng, 5, 8, pick(rng, [1, 2, 3]))
+    kernel, attributes, _ = placement(rng, sizes)
+    attributes["pads"] = np.minimum(attributes["pads"], [*kernel - 1] * 2).tolist()
+    attributes |= {"kernel_shape": kernel.tolist(), "ceil_mode": flag(rng), "storage_order": flag(rng)}
+    return Trial("MaxPool", {"x": normal(rng, n, 2, *sizes)}, attributes, outputs=["y", "indices"])
+
+
+def conv_transpose_to_a_shape(rng, n):
+    sizes, groups = np.array(numbers(rng, 3, 5, pick(rng, [1, 2, 3]))), pick(rng, [1, 2])
+    kernel, attributes, _ = placement(rng, sizes)
+    del attributes["pads"]
+    whole = (sizes - 1) * attributes["strides"] + (kernel - 1) * attributes["dilations"] + 1
+    attributes |= {"output_shape": (whole - numbers(rng, 0, 2, len(sizes))).tolist(), "group": groups}
+    attributes["auto_pad"] = pick(rng, ["NOTSET", "SAME_UPPER", "SAME_LOWER"])
+    constants = {"w": normal(rng, 4, 3, *kernel), "b": normal(rng, 3 * groups)}
+    return Trial("ConvTranspose", {"x": normal(rng, n, 4, *sizes)}, attributes, constants)
+
+
 def grid_sample(rng, n):
     mode, rank = pick(rng, [("linear", 2), ("nearest", 2), ("cubic", 2), ("linear", 3), ("nearest", 3), ("linear", 1)])
     attributes = {
@@ -228,10 +272,20 @@ def check(stair, folder, family, seed):
     trials = [family(np.random.default_rng(seed), n) for n in (2, 5)]
     write_trials(folder, trials)
     is_ranged = any(a.shape != b.shape for a, b in zip(*(trial.inputs.values() for trial in trials), strict=True))
-    stair("test", folder, *(["--dim", "n=1..200"] if is_ranged else []), *QUICK, "--rtol", 1e-4, "--atol", 2e-5)
+    stair(
+        "test",
+        folder,
+        *(["--dim", "n=1..200", "--set", "unforked=1"] if is_ranged else []),
+        *QUICK,
+        "--rtol",
+        1e-4,
+        "--atol",
+        2e-5,
+    )
 
 
 FAMILIES = [
+    *(resize, pad, max_pool_with_indices, conv_transpose_to_a_shape),
     *(grid_sample, affine_grid, roi_align, max_roi_pool, deform_conv, columns_to_image, fourier, short_time_fourier),
     *(mel_weights, determinant, loss, causal_conv, linear_attention, batch_norm_in_training, tf_idf, trees),
 ]

@@ -49,7 +49,13 @@ def test_schedules(stair, tmp_path, name):
     model = parse(f"({inputs}) => (float y) {{ {node} }}", 24, zero=i64(0), one=i64(1), ones=i64([1]))
     model.graph.output[0].ClearField("type")
     onnx.save(model, tmp_path / "model.onnx")
-    options = ["--dim", "n=1..8", *(["--dim", "s=32..512"] if " s, " in inputs or " s]" in inputs else [])]
+    options = [
+        "--set",
+        "unforked=1",
+        "--dim",
+        "n=1..8",
+        *(["--dim", "s=32..512"] if " s, " in inputs or " s]" in inputs else []),
+    ]
     stair(
         "compile",
         tmp_path / "model.onnx",

@@ -115,7 +115,7 @@ def compile_case(stair, folder, name):
     build, most = CASES[name][:2]
     trials = [build(np.random.default_rng(0), n) for n in (1, 2)]
     onnx.save(trials[0].model(trials[1]), folder / "model.onnx")
-    options = ["--dim", f"n=1..{most}", "--arch", "sm_80", "--set", "codegen.cubin=0"]
+    options = ["--dim", f"n=1..{most}", "--set", "unforked=1", "--arch", "sm_80", "--set", "codegen.cubin=0"]
     stair("compile", folder / "model.onnx", *options, "-o", folder / "model.stair")
     return trials[0]
 
