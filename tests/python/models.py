@@ -6,8 +6,8 @@ from onnx import numpy_helper, parser
 RNG = np.random.default_rng(0)
 WIDTH = 40
 WEIGHT, BIAS = (RNG.integers(-3, 4, shape).astype(np.float32) for shape in [(WIDTH, WIDTH), WIDTH])
-# ptxas takes longer than all the rest of these compiles.
-QUICK = {"settings": {"codegen.cubin": 0}}
+# ptxas, and a schedule for each part of a range, take longer than all the rest of these compiles.
+QUICK = {"settings": {"codegen.cubin": 0, "unforked": 1}}
 
 
 def parse(graph, **initializers):

@@ -60,7 +60,8 @@ def test_a_large_proto_goes_through_an_external_file(monkeypatch):
 def test_options_give_the_bytes_that_the_flags_do(build, tmp_path, options, flags):
     onnx.save(dense(), path := tmp_path / "model.onnx")
     stair.compile(path, **options, **QUICK).save(tmp_path / "ours")
-    Stair(build / "bin/stair")("compile", path, *flags.split(), "--set", "codegen.cubin=0", "-o", tmp_path / "theirs")
+    settings = [f"--set={key}={value}" for key, value in QUICK["settings"].items()]
+    Stair(build / "bin/stair")("compile", path, *flags.split(), *settings, "-o", tmp_path / "theirs")
     assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
 
 
