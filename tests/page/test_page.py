@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -88,7 +89,7 @@ def test_clicking_a_kernel_shows_every_level(stair, show, mixer, tmp_path):
     assert [pane.get_attribute("data-level") for pane in panes.all()] == ["graph", "loop", "tile", "thread", "PTX"]
     boxes = [pane.bounding_box() for pane in panes.all()]
     assert len({box["y"] for box in boxes}) == 1
-    assert all(left["x"] + left["width"] <= right["x"] + 1 for left, right in zip(boxes, boxes[1:], strict=False))
+    assert all(left["x"] + left["width"] <= right["x"] + 1 for left, right in pairwise(boxes))
     options = [mixer.with_suffix(".onnx"), "--dim", "rows=48", "--arch", "sm_80", "--emit"]
     for level in ("graph", "loop", "tile", "thread"):
         emitted = re.sub(r" loc\(.*\)", "", stair("compile", *options, level).stdout)

@@ -64,7 +64,7 @@ def test_links(made, linker, kind):
 
 
 def test_a_model_beyond_the_reach_of_32_bit_offsets(made):
-    """The section is stretched over a hole in the file. The program's code and data must not end up either side of it."""
+    """The program's code and data must not end up either side of the model, which is made out to be 5 GB."""
     shutil.copy(made / "net.o", "large.o")
     with Path("large.o").open("r+b") as file:
         (sections,) = struct.unpack_from("<Q", file.read(64), 0x28)

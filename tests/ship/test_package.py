@@ -80,6 +80,42 @@ def test_consumer(prefix, tmp_path, generator):
     check_output("./embedded", np.tanh(X @ W1) @ W2 + BIAS, cwd=alone)
 
 
+def test_models_in_libraries(prefix, tmp_path):
+    """Each library has its own model under the same name. One is added from another folder than its target's."""
+    (tmp_path / "models").mkdir()
+    for arch in ("sm_80", "sm_90"):
+        model = ROOT / "examples/dense.sir"
+        options = ["--arch", arch, "--set", "codegen.cubin=0", "-o", tmp_path / "models" / f"{arch}.stair"]
+        run(prefix / "bin/stair", "compile", model, *options)
+    (tmp_path / "size.c").write_text(
+        '#include "net.h"\n'
+        "size_t SIZE(void) { stair_model *m; return net_artifact_load(0, &m) ? 0 : net_artifact_size; }"
+    )
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\nsize_t a(void), b(void);\nint main(void) { printf("%zu %zu", a(), b()); }'
+    )
+    (tmp_path / "models/CMakeLists.txt").write_text("stair_add_model(a sm_80.stair NAME net)")
+    (tmp_path / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.20)
+        project(Libraries C)
+        find_package(Stair REQUIRED)
+        add_library(a STATIC size.c)
+        target_compile_definitions(a PRIVATE SIZE=a)
+        add_subdirectory(models)
+        add_library(b SHARED size.c)
+        target_compile_definitions(b PRIVATE SIZE=b)
+        stair_add_model(b models/sm_90.stair NAME net)
+        target_link_libraries(b PRIVATE Stair::runtime)
+        add_executable(main main.c)
+        target_link_libraries(main b a)
+    """)
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "out", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path / "out")
+    sizes = [str(path.stat().st_size) for path in sorted(tmp_path.glob("models/*.stair"))]
+    assert run(tmp_path / "out/main").split() == sizes
+    assert "libstair.so" in run("objdump", "-p", tmp_path / "out/libb.so")
+
+
 @pytest.mark.parametrize("linkage", ["shared", "static"])
 def test_pkg_config(prefix, tmp_path, linkage):
     env = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig"), "LD_LIBRARY_PATH": str(prefix / "lib")}
