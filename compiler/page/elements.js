@@ -7,14 +7,15 @@ function fill(element, attributes, children) {
     if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
     else element.setAttribute(key, value);
   }
-  for (const child of children.flat(2)) if (child !== null) element.append(child);
+  for (const child of children.flat(2))
+    if (child !== null) element.append(child);
   return element;
 }
 
 const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-const nameElement = (name) => html("span", { class: "name" }, name);
+const nameElement = (name) => html("span", {class: "name"}, name);
 
 function replaceContent(element, ...children) {
   element.replaceChildren();

@@ -8,10 +8,10 @@ const WIDEST_GUTTER = 130;
 function rowsWithPorts(run) {
   const rows = [];
   for (const row of run.rows) {
-    const port = ({ buffer }) => ({ port: buffer, depth: row.depth, operands: [{ buffer }] });
-    const ports = (row.operands ?? []).filter(({ buffer }) => buffer.kind === "INPUT" || buffer.kind === "OUTPUT");
-    rows.push(...ports.filter(({ buffer }) => buffer.kind === "INPUT" && buffer.uses[0] === row).map(port), row);
-    rows.push(...ports.filter(({ buffer }) => buffer.kind === "OUTPUT" && buffer.lastWriter === row).map(port));
+    const port = ({buffer}) => ({port: buffer, depth: row.depth, operands: [{buffer}]});
+    const ports = (row.operands ?? []).filter(({buffer}) => buffer.kind === "INPUT" || buffer.kind === "OUTPUT");
+    rows.push(...ports.filter(({buffer}) => buffer.kind === "INPUT" && buffer.uses[0] === row).map(port), row);
+    rows.push(...ports.filter(({buffer}) => buffer.kind === "OUTPUT" && buffer.lastWriter === row).map(port));
   }
   return rows;
 }
@@ -20,9 +20,9 @@ function rowsWithPorts(run) {
 function assignLanes(rows) {
   const lines = new Map();
   rows.forEach((row, index) => {
-    for (const { buffer } of row.operands ?? []) {
+    for (const {buffer} of row.operands ?? []) {
       if (buffer.kind === "WEIGHT" || buffer.kind === "ZEROED") continue;
-      if (!lines.has(buffer)) lines.set(buffer, { rows: [] });
+      if (!lines.has(buffer)) lines.set(buffer, {rows: []});
       lines.get(buffer).rows.push(index);
     }
   });
@@ -30,26 +30,35 @@ function assignLanes(rows) {
   const freeLane = () => (lanes.includes(null) ? lanes.indexOf(null) : lanes.push(null) - 1);
   const places = rows.map((row, index) => {
     if (!row.operands) return null;
-    const own = row.operands.map(({ buffer }) => lines.get(buffer)).filter((line) => line?.rows.length > 1);
-    for (const line of own) if (line.rows.at(-1) === index) lanes[line.lane] = null;
+    const own = row.operands.map(({buffer}) => lines.get(buffer)).filter((line) => line?.rows.length > 1);
+    for (const line of own)
+      if (line.rows.at(-1) === index) lanes[line.lane] = null;
     const place = freeLane();
-    for (const line of own) if (line.rows[0] === index) lanes[(line.lane = freeLane())] = line;
+    for (const line of own)
+      if (line.rows[0] === index) lanes[(line.lane = freeLane())] = line;
     return place;
   });
-  return { lines, places, laneCount: lanes.length };
+  return {lines, places, laneCount: lanes.length};
 }
 
 function rowElement(row) {
   const style = `--depth: ${row.depth}`;
-  if (row.heading) return html("div", { class: "row control", style }, row.heading);
+  if (row.heading) return html("div", {class: "row control", style}, row.heading);
   if (row.port) {
-    const { kind, name, type, isState } = row.port;
-    return html("div", { class: "row port", style }, html("b", {}, isState ? "state" : kind.toLowerCase()), nameElement(name), html("small", {}, type));
+    const {kind, name, type, isState} = row.port;
+    return html(
+      "div", {class: "row port", style}, html("b", {}, isState ? "state" : kind.toLowerCase()), nameElement(name),
+      html("small", {}, type));
   }
-  const { kernel, sources, operands } = row;
+  const {kernel, sources, operands} = row;
   return html(
     "div",
-    { class: `row launch ${kernel.family}`, style, "data-launch": row.number, title: `${kernel.name}\n${kernel.schedule}` },
+    {
+      class: `row launch ${kernel.family}`,
+      style,
+      "data-launch": row.number,
+      title: `${kernel.name}\n${kernel.schedule}`
+    },
     html("b", {}, kernel.schedule.split(/[ .]/)[0] || "kernel"),
     nameElement(sources.join(", ") || kernel.name),
     html("small", {}, operands.find((operand) => operand.isWritten)?.buffer.type ?? ""),
@@ -59,24 +68,26 @@ function rowElement(row) {
 // Returns a function that marks the lines of one launch.
 function drawGraph(run) {
   const rows = rowsWithPorts(run);
-  const { lines, places, laneCount } = assignLanes(rows);
+  const {lines, places, laneCount} = assignLanes(rows);
   const pitch = Math.min(13, WIDEST_GUTTER / laneCount);
   const x = (lane) => (14 + lane * pitch).toFixed(1);
   const y = (row) => (row + 0.5) * ROW_HEIGHT;
   const paths = new Map();
-  for (const [buffer, { rows: [first, ...later], lane }] of lines) {
+  for (const [buffer, {rows: [first, ...later], lane}] of lines) {
     if (!later.length) continue;
     const bend = ROW_HEIGHT / 2;
     const start = `M${x(places[first])} ${y(first)}Q${x(lane)} ${y(first)} ${x(lane)} ${y(first) + bend}`;
     const ends = later.map((row) => `M${x(lane)} ${y(row) - bend}Q${x(lane)} ${y(row)} ${x(places[row])} ${y(row)}`);
-    paths.set(buffer, svg("path", { d: `${start}V${y(later.at(-1)) - bend}${ends.join("")}` }));
+    paths.set(buffer, svg("path", {d: `${start}V${y(later.at(-1)) - bend}${ends.join("")}`}));
   }
-  const dots = rows.map((row, index) =>
-    row.heading ? null : svg("circle", { cx: x(places[index]), cy: y(index), r: row.port ? 3 : 5, class: row.kernel?.family ?? "port" }),
+  const dots = rows.map(
+    (row, index) => row.heading ?
+      null :
+      svg("circle", {cx: x(places[index]), cy: y(index), r: row.port ? 3 : 5, class: row.kernel?.family ?? "port"}),
   );
   const gutter = 20 + laneCount * pitch;
   byId("graph").style.setProperty("--gutter", `${gutter}px`);
-  const drawing = svg("svg", { width: gutter, height: rows.length * ROW_HEIGHT }, [...paths.values()], dots);
+  const drawing = svg("svg", {width: gutter, height: rows.length * ROW_HEIGHT}, [...paths.values()], dots);
   replaceContent(byId("graph"), rows.map(rowElement), drawing);
-  return (launch) => launch.operands.forEach(({ buffer }) => paths.get(buffer)?.classList.add("chosen"));
+  return (launch) => launch.operands.forEach(({buffer}) => paths.get(buffer)?.classList.add("chosen"));
 }

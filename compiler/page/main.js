@@ -15,19 +15,20 @@ class Page {
   }
 
   drawControls() {
-    const { title, plan } = this.artifact;
+    const {title, plan} = this.artifact;
     document.title = `${title} · Stair`;
     replaceContent(byId("title"), title);
     replaceContent(byId("variant"), plan.variants.map((variant) => html("option", {}, variant.arch)));
     byId("variant").selectedIndex = this.variantIndex;
     const size = (symbol, index) => {
-      const { name, minimum: min, maximum: max } = symbol;
-      const onchange = ({ target }) => {
+      const {name, minimum: min, maximum: max} = symbol;
+      const onchange = ({target}) => {
         target.value = this.sizes[index] = Math.min(Math.max(Math.round(target.valueAsNumber) || 0, min), max);
         this.update(this.chosen?.number);
       };
-      const input = html("input", { type: "number", min, max, value: this.sizes[index], onchange });
-      return isGiven(symbol) && min < max ? html("label", { title: `${min} to ${max}` }, nameElement(name), " ", input) : null;
+      const input = html("input", {type: "number", min, max, value: this.sizes[index], onchange});
+      return isGiven(symbol) && min < max ? html("label", {title: `${min} to ${max}`}, nameElement(name), " ", input) :
+                                            null;
     };
     replaceContent(byId("sizes"), plan.symbols.map(size));
     const toggle = (level) => {
@@ -35,34 +36,36 @@ class Page {
         if (!this.levels.delete(level)) this.levels.add(level);
         this.choose(this.chosen);
       };
-      return html("label", {}, html("input", { type: "checkbox", onchange, ...(this.levels.has(level) && { checked: "" }) }), level);
+      return html(
+        "label", {}, html("input", {type: "checkbox", onchange, ...(this.levels.has(level) && {checked: ""})}), level);
     };
     replaceContent(byId("levels"), LEVELS.map(toggle));
   }
 
   listen() {
-    byId("variant").addEventListener("change", ({ target }) => {
+    byId("variant").addEventListener("change", ({target}) => {
       this.variantIndex = target.selectedIndex;
       this.update(this.chosen?.number);
     });
-    byId("search").addEventListener("input", ({ target }) => {
+    byId("search").addEventListener("input", ({target}) => {
       this.query = target.value.trim().toLowerCase();
       this.search();
       if (this.found.length && !this.found.includes(this.chosen)) this.choose(this.found[0]);
     });
     document.addEventListener("click", (event) => {
-      const { launch, tab } = event.target.closest("[data-launch], [data-tab]")?.dataset ?? {};
+      const {launch, tab} = event.target.closest("[data-launch], [data-tab]")?.dataset ?? {};
       if (launch === undefined && !tab) return;
       event.preventDefault();
       this.showTab(tab ?? "kernel");
       if (!tab) this.choose(this.run.launches[launch]);
     });
+    byId("whole").addEventListener("change", () => this.drawPlots());
     document.addEventListener("keydown", (event) => this.press(event));
     new ResizeObserver(() => this.drawPlots()).observe(byId("overview"));
   }
 
   press(event) {
-    const { key, target, shiftKey } = event;
+    const {key, target, shiftKey} = event;
     const isTyping = target.matches("input, select");
     if (key === "Enter" && target === byId("search")) this.step(this.found, shiftKey ? -1 : 1);
     else if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
@@ -82,7 +85,8 @@ class Page {
     const run = (this.run = new Run(this.artifact, this.listing, this.variantIndex, this.sizes));
     const sum = (key) => run.kernels.reduce((total, kernel) => total + kernel[key], 0);
     const totals = [
-      `${counted(sum("launches"), "launch", "launches")} of ${counted(run.kernels.filter((k) => k.launches).length, "kernel")}`,
+      `${counted(sum("launches"), "launch", "launches")} of ${
+        counted(run.kernels.filter((k) => k.launches).length, "kernel")}`,
       `${formatCount(sum("flops"))} FLOPs`,
       `${formatBytes(run.description.weight_bytes)} of weights`,
       `${formatBytes(run.values[run.variant.workspace_bytes])} of workspace`,
@@ -90,6 +94,7 @@ class Page {
     replaceContent(byId("totals"), run.refusal ? `The model refuses these sizes: ${run.refusal}` : totals.join(" · "));
     this.markGraph = drawGraph(run);
     this.chosen = null;
+    byId("span").hidden = run.taken.length <= NEAR_LAUNCHES;
     drawPeaks(run, () => this.drawPlots());
     this.drawPlots();
     this.search();
@@ -99,8 +104,12 @@ class Page {
 
   drawPlots() {
     drawRoofline(this.run);
-    this.markWorkspace = drawWorkspace(this.run);
+    this.drawWorkspace();
     this.mark();
+  }
+
+  drawWorkspace() {
+    this.markWorkspace = drawWorkspace(this.run, byId("whole").checked ? null : this.chosen);
   }
 
   search() {
@@ -131,10 +140,11 @@ class Page {
 
   choose(launch) {
     this.chosen = launch;
-    if (!launch) return replaceContent(byId("kernel"), html("p", { class: "faint" }, "Nothing is launched."));
+    if (!launch) return replaceContent(byId("kernel"), html("p", {class: "faint"}, "Nothing is launched."));
     history.replaceState(null, "", `#${launch.number}`);
     drawLaunch(this.run, launch, this.levels);
-    this.mark()?.scrollIntoView({ block: "nearest" });
+    this.drawWorkspace();
+    this.mark()?.scrollIntoView({block: "nearest"});
   }
 
   // Returns the chosen launch's row of the graph.

@@ -14,13 +14,13 @@ const FAMILIES = ["contract", "attention", "reduce", "map"];
 function evaluate(plan, sizes) {
   const values = [];
   const varies = [];
-  for (const { op, value, left, right } of plan.expressions) {
+  for (const {op, value, left, right} of plan.expressions) {
     const operation = OPERATIONS[op];
     if (operation) values.push(operation(values[left], values[right]));
     else values.push(op === "CONSTANT" ? value : op === "SYMBOL" ? sizes[value] : 1);
     varies.push(operation ? varies[left] || varies[right] : op === "SYMBOL" && !isGiven(plan.symbols[value]));
   }
-  return { values, varies };
+  return {values, varies};
 }
 
 const isGiven = (symbol) => symbol.kind !== "COUNTER" && symbol.kind !== "MEASURED";
@@ -31,18 +31,19 @@ class Run {
     this.plan = artifact.plan;
     this.variant = this.plan.variants[variantIndex];
     this.listing = listing?.variants[variantIndex] ?? null;
-    this.nodes = new Map(listing?.nodes.map((node, place) => [node.name, { ...node, place }]));
+    this.nodes = new Map(listing?.nodes.map((node, place) => [node.name, {...node, place}]));
     this.description = artifact.description.variants[variantIndex];
     Object.assign(this, evaluate(this.plan, sizes));
-    this.kernels = this.description.kernels.map((kernel, index) => ({
-      ...kernel,
-      family: FAMILIES.find((family) => kernel.schedule.startsWith(family)) ?? "other",
-      ptx: artifact.ptx[variantIndex][index],
-      uses: [],
-      launches: 0,
-      bytes: 0,
-      flops: 0,
-    }));
+    this.kernels =
+      this.description.kernels.map((kernel, index) => ({
+                                     ...kernel,
+                                     family: FAMILIES.find((family) => kernel.schedule.startsWith(family)) ?? "other",
+                                     ptx: artifact.ptx[variantIndex][index],
+                                     uses: [],
+                                     launches: 0,
+                                     bytes: 0,
+                                     flops: 0,
+                                   }));
     this.buffers = this.variant.buffers.map((buffer) => this.describeBuffer(buffer));
     // Every launch in the plan's order, and the launches and headings that these sizes reach.
     this.launches = [];
@@ -52,19 +53,19 @@ class Run {
     this.taken = this.launches.filter((launch) => launch.isTaken);
   }
 
-  describeBuffer({ kind, index, offset, bytes }) {
-    const buffer = { kind, name: "", type: "", uses: [], offset: this.values[offset], bytes: this.values[bytes] };
-    const list = { INPUT: "inputs", OUTPUT: "outputs" }[kind];
-    if (kind === "WEIGHT") return { ...buffer, bytes: this.plan.weights[index].bytes };
+  describeBuffer({kind, index, offset, bytes}) {
+    const buffer = {kind, name: "", type: "", uses: [], offset: this.values[offset], bytes: this.values[bytes]};
+    const list = {INPUT: "inputs", OUTPUT: "outputs"}[kind];
+    if (kind === "WEIGHT") return {...buffer, bytes: this.plan.weights[index].bytes};
     if (!list) return buffer;
     const tensor = this.plan[list][index];
-    const { [list]: ports, states } = this.artifact.description;
+    const {[list]: ports, states} = this.artifact.description;
     buffer.isState = index >= ports.length;
-    const { dtype } = buffer.isState ? states[index - ports.length].input : ports[index];
+    const {dtype} = buffer.isState ? states[index - ports.length].input : ports[index];
     const shape = tensor.shape.map((size) => this.values[size]);
     const bits = Number(/\d+/.exec(dtype)?.[0] ?? 8);
     const count = shape.reduce((a, b) => a * b, 1);
-    return { ...buffer, name: tensor.name, type: `${dtype}[${shape.join(", ")}]`, bytes: Math.ceil((count * bits) / 8) };
+    return {...buffer, name: tensor.name, type: `${dtype}[${shape.join(", ")}]`, bytes: Math.ceil((count * bits) / 8)};
   }
 
   // `times` is how often the steps run; 0 in a branch that is not taken.
@@ -74,7 +75,7 @@ class Run {
       const middle = first + step.body_steps;
       const last = middle + step.else_steps;
       const value = this.values[step.value];
-      const heading = (text) => times && this.rows.push({ heading: text, depth });
+      const heading = (text) => times && this.rows.push({heading: text, depth});
       if (step.kind === "IF") {
         this.walkBranches(step, [first, middle, last], times, depth, heading);
       } else if (step.kind === "LOOP") {
@@ -105,7 +106,7 @@ class Run {
     const holds = this.values[step.value] >= 0;
     const outcome = holds && times ? "taken" : `${counted(step.body_steps, "step")}, skipped at these sizes`;
     // The arms of a range are a chain of such steps, and each is named even after one has been taken.
-    if (step.message) this.rows.push({ heading: `arm for ${step.message}: ${outcome}`, depth });
+    if (step.message) this.rows.push({heading: `arm for ${step.message}: ${outcome}`, depth});
     else heading(`a branch on the sizes: ${outcome}`);
     this.walk(first, middle, holds ? times : 0, depth + 1);
     this.walk(middle, last, holds ? 0 : times, depth);
@@ -117,7 +118,7 @@ class Run {
     const blocks = step.grid.reduce((product, size) => product * this.values[size], 1);
     const place = (name) => this.nodes.get(name)?.place ?? 0;
     const sources = [...step.sources].sort((a, b) => place(a) - place(b));
-    const launch = { number: this.launches.length, kernel, depth, blocks, sources, operands: [] };
+    const launch = {number: this.launches.length, kernel, depth, blocks, sources, operands: []};
     launch.notes = listed?.notes ?? [];
     launch.isTaken = times > 0;
     step.arguments.forEach((argument, position) => {
@@ -131,9 +132,9 @@ class Run {
       buffer.name ||= operand?.name ?? (isWritten ? (step.sources.at(-1) ?? "") : "");
       buffer.type ||= operand?.type.replace(/^buffer<(\w+), (\[.*?\])(, .*)?>$/, "$1$2") ?? "";
       if (earlier) earlier.isWritten ||= isWritten;
-      else launch.operands.push({ buffer, isWritten });
+      else launch.operands.push({buffer, isWritten});
     });
-    launch.bytes = launch.operands.reduce((sum, { buffer }) => sum + buffer.bytes, 0);
+    launch.bytes = launch.operands.reduce((sum, {buffer}) => sum + buffer.bytes, 0);
     launch.flops = step.flops ? this.values[step.flops] : 0;
     const modules = step.sources.map((name) => this.nodes.get(name)?.module ?? "");
     launch.words = [kernel.name, kernel.schedule, ...step.sources, ...modules].join("\n").toLowerCase();
@@ -141,7 +142,7 @@ class Run {
     this.launches.push(launch);
     if (!launch.isTaken) return;
     this.rows.push(launch);
-    for (const { buffer, isWritten } of launch.operands) {
+    for (const {buffer, isWritten} of launch.operands) {
       buffer.uses.push(launch);
       if (isWritten) buffer.lastWriter = launch;
     }

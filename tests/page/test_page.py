@@ -203,6 +203,10 @@ def test_two_thousand_nodes(stair, show, tmp_path):
     assert "rectify_499" in texts(page, "#facts li .name")
     row, frame = page.locator("#graph .row.chosen").bounding_box(), page.locator("#graph").bounding_box()
     assert frame["y"] <= row["y"] <= frame["y"] + frame["height"] - row["height"] + 1
+    assert page.locator("#workspace .chosen").count() > 0
+    assert page.locator("#workspace [data-launch]").count() < 100
+    page.check("#whole")
+    assert page.locator("#workspace [data-launch]").count() == launches - 1
     page.reload()
     assert "rectify_499" in texts(page, "#facts li .name")
     page.fill("#search", "norm_77")
