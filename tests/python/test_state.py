@@ -111,7 +111,7 @@ def test_a_full_cache_is_refused_and_kept(cached):
 def test_what_does_not_fit_the_state_is_refused(cached):
     session = cached.session()
     session(normal(2, 3, 64))
-    with pytest.raises(stair.InputError, match="state 'past_v' has shape .*'b', which is 1 on axis 0 of input 'x'"):
+    with pytest.raises(stair.InputError, match=r"state 'past_v' has shape .*'b', which is 1 on axis 0 of input 'x'"):
         session(normal(1, 1, 64))
     for value, message in [
         (normal(2, 2, 181, 32), "axis 2 of state 'past_k' has room for 180, not 181"),

@@ -45,7 +45,7 @@ def test_keywords_go_in_and_nested_outputs_come_out_flat():
     "ranges",
     [
         {"dynamic_shapes": ({0: Dim("batch", max=32)},)},
-        {"dynamic_shapes": ({0: Dim.AUTO},), "dims": {"input.0": (1, 32)}},
+        pytest.param({"dynamic_shapes": ({0: Dim.AUTO},), "dims": {"input.0": (1, 32)}}, marks=pytest.mark.full),
         {"dims": {"input.0": (1, 32)}},
         {"shapes": {"input": ((1, 32), 8)}},
     ],

@@ -85,6 +85,7 @@ def test_a_weight_that_keeps_changing_becomes_an_input(seen, watching):
     assert seen.inputs == [1, 1, 2]
 
 
+@pytest.mark.full
 def test_reading_a_weight_costs_no_compile(seen, watching):
     module, x = network(), random(3, 8)
     fast = compiled(module)
@@ -142,6 +143,7 @@ def test_sizes_as_values_and_in_relation(seen):
     assert len(seen.inputs) == 1
 
 
+@pytest.mark.full
 def test_a_cache_that_grows(seen):
     def step(cache, x):
         return torch.cat([cache, x, x]) * torch.arange(torch.sym_sum([cache.shape[0], 2]), device=PLACE)[:, None]
@@ -167,6 +169,7 @@ def test_python_numbers_that_vary(seen):
         assert len(seen.inputs) <= 2 or step < 2
 
 
+@pytest.mark.full
 def test_numbers_that_must_be_fixed_are_compiled_for_up_to_a_limit(seen, monkeypatch):
     monkeypatch.setattr(torch_backend, "MOST_PROGRAMS", 2)
     fast, x = compiled(lambda x, shift: x + shift, dynamic=True), random(3)
@@ -217,7 +220,7 @@ def test_a_write_to_overlapping_inputs_runs_in_pytorch(seen):
     assert seen.runs == 1
 
 
-@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize("inside", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_autocast(inside):
     layer, x = nn.Linear(8, 8).to(PLACE), random(3, 8)
 
