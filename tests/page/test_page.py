@@ -284,6 +284,7 @@ def test_bad_files(stair, mixer, tmp_path):
     assert "cannot write" in stair("inspect", mixer, "--html", tmp_path / "no/page.html", status=1).stderr
 
 
+@pytest.mark.full
 def test_the_readme_picture_can_be_made_again(stair, browser, tmp_path):
     screenshot.take(stair, browser, tmp_path, tmp_path / "page.png")
     assert Image.open(tmp_path / "page.png").size == Image.open(ROOT / "docs/inspect.png").size

@@ -20,6 +20,7 @@ enum { BATCH = 3, WIDTH = 8, POISON = 0xa5, MOST_WORKSPACE = 1 << 16 };
 #define CUDA(name, parameters, ...) CHECK(((int(*) parameters)dlsym(driver, name))(__VA_ARGS__))
 
 // The runtime has functions of these names inside. If libstair.a showed them, these would clash with them or stand in.
+// NOLINTNEXTLINE(misc-use-internal-linkage)
 void protobuf_c_message_unpack(void), arena_allocate(void), error_set(void);
 void protobuf_c_message_unpack(void) {
     abort();
