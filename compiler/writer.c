@@ -43,6 +43,8 @@ static Plan__Kernel__Unit find_unit(const char *ptx) {
     if (!instruction)
         return PLAN__KERNEL__UNIT__CORES;
     size_t length = strcspn(instruction, " \t\n");
+    if (memmem(instruction, length, ".s8", strlen(".s8")))
+        return PLAN__KERNEL__UNIT__TENSOR_I8;
     if (memmem(instruction, length, ".tf32", strlen(".tf32")))
         return PLAN__KERNEL__UNIT__TENSOR_TF32;
     return memmem(instruction, length, ".bf16", strlen(".bf16")) ? PLAN__KERNEL__UNIT__TENSOR_BF16

@@ -91,6 +91,26 @@ static void apply_to_scalars(const struct ir_node *node, const union elements *o
     }
 }
 
+// What is done to every element of a quantised weight. Returns false for anything else.
+static bool apply_to_bytes(const struct ir_node *node, const union elements *operands, int count, unsigned char *out) {
+    enum dtype from = node->operands[0]->type->dtype, to = node->type->dtype;
+    const unsigned char *a = operands[0].bytes;
+    if (from != DTYPE_I8 && from != DTYPE_U8)
+        return false;
+    if (node->op == OP_XOR) {
+        for (int i = 0; i < count; i++)
+            out[i] = a[i] ^ operands[1].bytes[i];
+    } else if (node->op == OP_CAST && (to == DTYPE_I8 || to == DTYPE_U8)) {
+        memcpy(out, a, (size_t)count);
+    } else if (node->op == OP_CAST && to == DTYPE_I32) {
+        for (int i = 0; i < count; i++)
+            memcpy(out + i * sizeof(int32_t), &(int32_t){from == DTYPE_I8 ? (int8_t)a[i] : a[i]}, sizeof(int32_t));
+    } else {
+        return false;
+    }
+    return true;
+}
+
 void evaluate_pointwise(const struct ir_node *node, union elements *operands, int count, unsigned char *out) {
     enum dtype from = node->operands[0]->type->dtype, to = node->type->dtype;
     size_t size = (size_t)dtype_size(to);
@@ -104,7 +124,7 @@ void evaluate_pointwise(const struct ir_node *node, union elements *operands, in
             widen(from, &operands[i], count);
         single_loops[node->op](operands[0].singles, operands[1].singles, count);
         narrow(to, operands[0].singles, count, out);
-    } else {
+    } else if (!apply_to_bytes(node, operands, count, out)) {
         apply_to_scalars(node, operands, count, out);
     }
 }

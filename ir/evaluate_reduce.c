@@ -50,9 +50,13 @@ static void read_scalars(struct reader *reader, int64_t count, union scalar *out
 
 static union scalar combine(enum ir_op op, enum dtype dtype, union scalar total, const union scalar *items, int count) {
     bool real_sum = op == OP_ADD && dtype == DTYPE_F64;
+    // The caller's last conversion wraps an integer sum into its type.
+    bool integer_sum = op == OP_ADD && dtype_is_integer(dtype);
     for (int i = 0; i < count; i++) {
         if (real_sum)
             total.real += items[i].real;
+        else if (integer_sum)
+            total.integer = (int64_t)((uint64_t)total.integer + (uint64_t)items[i].integer);
         else
             total = ir_scalar_apply(op, dtype, dtype, (union scalar[]){total, items[i]});
     }

@@ -14,7 +14,7 @@ struct tensor *tensor_reinterpret(struct tensor *x, enum dtype dtype) {
         codes->elements = NULL;
         return codes;
     }
-    if (!dtype_is_float(dtype) && !dtype_is_float(x->dtype))
+    if (dtype == x->dtype || (!dtype_is_float(dtype) && !dtype_is_float(x->dtype)))
         return tensor_cast(x, dtype);
     return tensor_emit(x->builder, dtype, x->shape, (struct ir_node){OP_BITCAST, IR_OPERANDS(x->node)});
 }

@@ -10,9 +10,20 @@ struct tensor *tensor_repeat_blocks(struct tensor *parameter, const struct index
     return tensor_view(parameter, shape, index_list_replace(at, axis, index_div_by(at->items[axis], block)));
 }
 
+// Converts a scale or zero point before it is repeated, so that a constant one is never repeated at compile time.
+static struct tensor *spread(struct tensor *parameter, enum dtype dtype, const struct index_list *shape) {
+    const struct ir_node *view = parameter->node;
+    if (view->op == OP_VIEW && !view->access.guards->count) {
+        struct tensor *each =
+            tensor_reinterpret(parameter->builder->by_id.items[view->operands[0]->id], parameter->dtype);
+        parameter = tensor_view(tensor_cast(each, dtype), parameter->shape, view->access.coordinates);
+    }
+    return tensor_broadcast(tensor_cast(parameter, dtype), shape);
+}
+
 struct tensor *tensor_centre(struct tensor *x, struct tensor *zero, enum dtype dtype) {
     x = tensor_cast(x, dtype);
-    return zero ? tensor_sub(x, tensor_broadcast(tensor_cast(zero, dtype), x->shape)) : x;
+    return zero ? tensor_sub(x, spread(zero, dtype, x->shape)) : x;
 }
 
 struct tensor *tensor_dequantize(struct tensor *x, struct tensor *scale, struct tensor *zero, enum dtype dtype) {
@@ -22,7 +33,7 @@ struct tensor *tensor_dequantize(struct tensor *x, struct tensor *scale, struct 
     bool fits = dtype_is_integer(x->dtype) && dtype_size(x->dtype) == 1 && scale->dtype == dtype;
     enum dtype working = fits ? dtype : DTYPE_F32;
     x = tensor_centre(x, zero, working);
-    return tensor_cast(tensor_mul(x, tensor_broadcast(tensor_cast(scale, working), x->shape)), dtype);
+    return tensor_cast(tensor_mul(x, spread(scale, working, x->shape)), dtype);
 }
 
 struct tensor *tensor_quantize(struct tensor *steps, struct tensor *zero, enum dtype dtype, bool saturates) {
@@ -33,7 +44,7 @@ struct tensor *tensor_quantize(struct tensor *steps, struct tensor *zero, enum d
     steps = is_integer ? tensor_unary(OP_ROUND, steps) : steps;
     // An 8-bit float's zero point must be 0, and adding it would lose the sign of -0.
     if (zero && (is_integer || dtype_bits(dtype) < 8))
-        steps = tensor_add(steps, tensor_broadcast(tensor_cast(zero, DTYPE_F32), steps->shape));
+        steps = tensor_add(steps, spread(zero, DTYPE_F32, steps->shape));
     if (is_integer) {
         double values = 1 << dtype_bits(dtype), low = dtype_is_signed_integer(dtype) ? -values / 2 : 0;
         steps = tensor_clamp(steps, low, low + values - 1);

@@ -22,8 +22,8 @@ struct factor {
     const struct index_list *at;     // The view's coordinates.
     struct spread zero, scale;       // Over the operand.
     struct spread fill;              // The zero point over the bytes, with the view's padding around them.
-    const struct index_list *padded; // That shape, and where the bytes start in it.
-    const struct index_list *start;
+    const struct index_list *padded; // That shape, if it is needed,
+    const struct index_list *inner;  // and the bytes' coordinates over it.
 };
 
 static bool is_widened_byte(const struct ir_node *node) {
@@ -72,21 +72,23 @@ static bool plan_padding(struct ir_builder *builder, struct factor *factor, stru
     for (int i = 0; i < last->count; i++)
         last = index_list_replace(last, i, index_add_by(last->items[i], -1));
     factor->padded = shape;
-    factor->start = origin_of(shape);
-    const struct index_list *inside = factor->at;
+    const struct index_list *inside = factor->at, *corner = origin_of(shape);
     for (int i = 0; i < shape->count; i++) {
         const struct index *at = factor->at->items[i], *first = index_at(at, origin_of(last));
         if (index_proves(at, NULL) && index_proves(index_less(at, shape->items[i]), NULL))
             continue;
         const struct index *extent = index_add_by(index_sub(index_at(at, last), first), 1);
         factor->padded = index_list_replace(factor->padded, i, index_max(extent, index_constant(builder->pool, 0)));
-        factor->start = index_list_replace(factor->start, i, index_mul_by(first, -1));
+        corner = index_list_replace(corner, i, first);
         inside = index_list_replace(inside, i, index_sub(at, first));
         if (!index_proves(inside->items[i], NULL) || !index_proves(index_less(inside->items[i], extent), NULL))
             return false;
     }
     factor->at = inside;
-    factor->fill = zero ? spread_of(builder, zero, index_identity(factor->padded)) : factor->zero;
+    factor->inner = index_identity(factor->padded);
+    for (int i = 0; i < shape->count; i++)
+        factor->inner = index_list_replace(factor->inner, i, index_add(factor->inner->items[i], corner->items[i]));
+    factor->fill = zero ? spread_of(builder, zero, factor->inner) : factor->zero;
     return is_level(factor->fill, factor->padded, 0);
 }
 
@@ -134,28 +136,26 @@ static struct ir_node *guarded_view(struct ir_builder *builder, struct ir_node *
                                     IR_OPERANDS(tensor), .access = {at, guards}});
 }
 
-static struct ir_node *signed_operand(struct ir_builder *builder, const struct factor *factor) {
-    const struct index_list *none = index_list_empty(builder->pool), *shape = factor->operand->type->shape;
-    struct ir_node *bytes = factor->bytes;
-    if (factor->padded) {
-        const struct index_list *at = index_identity(factor->padded);
-        for (int i = 0; i < at->count; i++)
-            at = index_list_replace(at, i, index_sub(at->items[i], factor->start->items[i]));
-        const struct index_list *guards = index_guard_inside(none, at, bytes->type->shape);
-        bytes = guarded_view(builder, bytes, factor->padded, at, guards);
-        struct ir_node *inside =
-            ir_emit(builder, (struct ir_node){OP_HOLDS, .guards = guards,
-                                              .type = ir_with_dtype(builder->context, bytes->type, DTYPE_BOOL)});
-        struct ir_node *zero = ir_view(builder, factor->zero.source, factor->padded, factor->fill.at);
-        if (bytes->type->dtype == DTYPE_U8)
-            bytes = ir_binary(builder, OP_XOR, bytes, ir_integer(builder, bytes->type, UNSIGNED_MIDDLE));
-        bytes = ir_select(builder, inside, ir_cast(builder, bytes, DTYPE_I8), ir_cast(builder, zero, DTYPE_I8));
-        return ir_view(builder, bytes, shape, factor->at);
-    }
+static struct ir_node *made_signed(struct ir_builder *builder, struct ir_node *bytes) {
     if (bytes->type->dtype == DTYPE_U8)
         bytes = ir_binary(builder, OP_XOR, bytes, ir_integer(builder, bytes->type, UNSIGNED_MIDDLE));
-    return guarded_view(builder, ir_cast(builder, bytes, DTYPE_I8), shape, factor->at,
-                        factor->operand->op == OP_VIEW ? factor->operand->access.guards : none);
+    return ir_cast(builder, bytes, DTYPE_I8);
+}
+
+static struct ir_node *signed_operand(struct ir_builder *builder, const struct factor *factor) {
+    const struct index_list *none = index_list_empty(builder->pool), *shape = factor->operand->type->shape;
+    if (!factor->padded)
+        return guarded_view(builder, made_signed(builder, factor->bytes), shape, factor->at,
+                            factor->operand->op == OP_VIEW ? factor->operand->access.guards : none);
+    const struct index_list *guards = index_guard_inside(none, factor->inner, factor->bytes->type->shape);
+    struct ir_node *bytes =
+        made_signed(builder, guarded_view(builder, factor->bytes, factor->padded, factor->inner, guards));
+    struct ir_node *inside =
+        ir_emit(builder, (struct ir_node){OP_HOLDS, .guards = guards,
+                                          .type = ir_with_dtype(builder->context, bytes->type, DTYPE_BOOL)});
+    struct ir_node *zero =
+        ir_view(builder, ir_cast(builder, factor->zero.source, DTYPE_I8), factor->padded, factor->fill.at);
+    return ir_view(builder, ir_select(builder, inside, bytes, zero), shape, factor->at);
 }
 
 static struct ir_node *sum_over_depth(struct ir_builder *builder, struct ir_node *operand, int depth) {

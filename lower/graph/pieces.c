@@ -71,8 +71,8 @@ static const struct index *room_for(const struct cutter *cutter, const struct ir
 // Pieces
 
 static bool is_repeated(const struct cutter *cutter, const struct ir_node *node) {
-    return !cutter->buffers[node->id] &&
-           (node->op == OP_VIEW || !node->operand_count || (cutter->flags[node->id] & TENSOR_EVALUABLE));
+    return !cutter->buffers[node->id] && (node->op == OP_VIEW || !node->operand_count ||
+                                          (cutter->flags[node->id] & (TENSOR_EVALUABLE | TENSOR_DECODED)));
 }
 
 static int by_id(const void *a, const void *b) {

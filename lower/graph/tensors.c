@@ -69,7 +69,7 @@ struct recipe {
     int operations;    // Of one element, with nothing shared; at most INTRICATE.
 };
 
-static bool worth_evaluating(const struct ir_context *context, const struct ir_node *node, struct recipe recipe) {
+static bool worth_evaluating(const struct ir_node *node, struct recipe recipe) {
     int64_t count = tensor_count(node)->constant;
     if (recipe.depth > DEEPEST_RECIPE || node->op == OP_ATTENTION)
         return false;
@@ -79,11 +79,7 @@ static bool worth_evaluating(const struct ir_context *context, const struct ir_n
         return (double)count * (double)contraction_sizes(node).depth->constant <= MOST_WORK;
     if (node->op == OP_REDUCE)
         return tensor_count(node->operands[0])->constant / 2 <= recipe.elements + MOST_WORK;
-    if (recipe.is_quantised)
-        return count <= SMALL_CONSTANT || count / 8 <= recipe.elements;
-    // Narrow weights stay narrow, unless a product that keeps f32 needs them wide.
-    bool widens = cast_widens(node) && !ir_keeps_f32(context, node);
-    return count <= SMALL_CONSTANT || (!widens && count / 2 <= recipe.elements);
+    return count <= SMALL_CONSTANT || count / (recipe.is_quantised ? 8 : 2) <= recipe.elements;
 }
 
 static int64_t bytes_of(const struct ir_node *tensor) {
@@ -102,13 +98,16 @@ static void include(struct recipe *recipe, struct recipe part, bool joins) {
     recipe->operations = recipe->operations < INTRICATE ? recipe->operations : INTRICATE;
 }
 
-// Whether a constant would take much more room than the quantised data that it is computed from.
-static bool outgrows(const struct ir_node *node, struct recipe recipe, const unsigned char *flags) {
+// Whether a constant would take much more room than the narrow data that it is computed from.
+static bool outgrows(const struct ir_context *context, const struct ir_node *node, struct recipe recipe,
+                     const unsigned char *flags) {
     bool is_decoding = false;
     for (int i = 0; i < node->operand_count; i++)
         is_decoding |= (flags[node->operands[i]->id] & TENSOR_DECODED) != 0;
+    // A product that keeps f32 has its 16-bit weights stored wide.
+    bool widens = cast_widens(node) && tensor_count(node)->constant > SMALL_CONSTANT && !ir_keeps_f32(context, node);
     if (node->op == OP_VIEW || !recipe.is_quantised)
-        return is_decoding;
+        return is_decoding || widens;
     // A step on the way to the values would be stored beside the data, not in its place.
     int64_t room =
         is_decoding && ir_op_has(node->op, IR_POINTWISE) ? recipe.bytes / 4 : recipe.bytes + recipe.bytes / 2;
@@ -146,10 +145,10 @@ static void flag_origins(struct arena *arena, const struct ir_module *module, un
             flags[node->id] |= flags[id] & (TENSOR_HAS_DATA | TENSOR_ACTIVATION);
             include(recipe, recipes[id], node->op == OP_CONCAT);
         }
-        evaluable = evaluable && worth_evaluating(module->context, node, *recipe);
+        evaluable = evaluable && worth_evaluating(node, *recipe);
         if (evaluable && recipe->operations == INTRICATE && tensor_count(node)->constant <= SMALL_CONSTANT)
             flags[node->id] |= TENSOR_HAS_DATA;
-        if (evaluable && !outgrows(node, *recipe, flags))
+        if (evaluable && !outgrows(module->context, node, *recipe, flags))
             flags[node->id] |= TENSOR_EVALUABLE;
         else if (is_product(node))
             flags[node->id] |= TENSOR_ACTIVATION;
@@ -188,7 +187,8 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
                 continue;
             int64_t count = index_typical(tensor_count(operand));
             bool wide = node->op == OP_REDUCE ? spread[node->id] >= count
-                                              : node->op == OP_OUTPUT || node->op == OP_SORT || may_tie(node, flags);
+                                              : node->op == OP_OUTPUT || node->op == OP_SORT ||
+                                                    node->op == OP_BITCAST || may_tie(node, flags);
             if (wide || (flags[node->id] & TENSOR_STAYS_WIDE))
                 flags[operand->id] |= TENSOR_STAYS_WIDE;
             int64_t reach = node->op == OP_REDUCE || spread[node->id] < count ? count : spread[node->id];
@@ -206,6 +206,8 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
         // A sum is seldom stored before it is scaled, but the pieces of a split one are, and may be far above the mean.
         bool is_sum = node->op == OP_REDUCE && node->reduce.combine != OP_MAX && node->reduce.combine != OP_MIN;
         is_sum |= node->op == OP_SCAN || (node->op == OP_SCATTER && node->scatter.combine != OP_STORE);
+        // So may an integer product's be, and a float made from bits may be anything.
+        is_sum |= node->op == OP_BITCAST || (node->op == OP_CAST && node->operands[0]->type->dtype == DTYPE_I32);
         flags[node->id] |= huge[node->id] || is_sum ? TENSOR_STAYS_WIDE : 0;
     }
 }

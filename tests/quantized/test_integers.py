@@ -1,5 +1,7 @@
 """Integer products are exact, and run on tiles of bytes."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -114,3 +116,41 @@ def test_a_fractional_offset_is_no_zero_point(stair, tmp_path):
     nodes += [op("Sub", ["xf", "middle"], "a"), op("MatMul", ["a", "wf"], "y")]
     graph = Graph(nodes, {"x": x}, {"w": w, "middle": np.array(127.5, np.float32)})
     assert_equal(graph.run(graph.compile(stair, tmp_path, *NO_CUBIN)), [((x - 127.5) @ w).astype(np.float32)])
+
+
+def test_batches_with_a_zero_point_for_each_line(stair, tmp_path):
+    inputs = {
+        "a": draw(U8, 2, 3, 20, 48),
+        "b": draw(I8, 3, 48, 24),
+        "za": draw(U8, 2, 3, 20, 1),
+        "zb": draw(I8, 3, 1, 24),
+    }
+    graph = Graph([op("MatMulInteger", list(inputs), "y")], inputs)
+    a, b, za, zb = (value.astype(np.int32) for value in inputs.values())
+    assert_equal(graph.run(graph.compile(stair, tmp_path, *NO_CUBIN)), [(a - za) @ (b - zb)])
+
+
+@pytest.mark.parametrize("kind", ["ConvTranspose", "Pad", "Slice"])
+def test_views_of_dequantised_images(stair, tmp_path, kind):
+    x, w = draw(U8, 1, 16, 7, 9), draw(I8, 16, 16, 3, 3)
+    constants = {"w": w, "one": np.array(1, np.float32), "zero": np.array(200, U8), "zw": np.array(-3, I8)}
+    constants |= {
+        "pads": np.array([0, 0, 2, 0, 0, 0, -1, 3]),
+        "from": np.array([2]),
+        "to": np.array([6]),
+        "axis": np.array([2]),
+    }
+    nodes = [op("DequantizeLinear", ["x", "one", "zero"], "a"), op("DequantizeLinear", ["w", "one", "zw"], "b")]
+    if kind == "ConvTranspose":
+        nodes += [op(kind, ["a", "b"], "y", strides=[2, 2], pads=[1, 0, 0, 1])]
+    else:
+        nodes += [op(kind, ["a", "pads"] if kind == "Pad" else ["a", "from", "to", "axis"], "c")]
+        nodes += [op("Conv", ["c", "b"], "y", pads=[1, 1, 1, 1])]
+    graph = Graph(nodes, {"x": x}, constants, opset=21)
+    assert_equal(graph.run(graph.compile(stair, tmp_path, *NO_CUBIN)), run_oracle(graph.model(), graph.inputs))
+
+
+def test_a_report_names_the_integer_tensor_cores(stair, tmp_path):
+    graph = Graph([op("MatMulInteger", ["a", "b"], "y")], {"a": draw(I8, 32, 64)}, {"b": draw(I8, 64, 32)})
+    report = stair("bench", graph.compile(stair, tmp_path, *NO_CUBIN).path, "--device", "emu", "--json").stdout
+    assert [kernel["unit"] for kernel in json.loads(report)["kernels"]] == ["i8"]

@@ -4,7 +4,9 @@ import re
 
 import ml_dtypes as ml
 import numpy as np
+import onnx
 import pytest
+from onnx import helper
 
 from tests.cases.model import op
 from tests.harness.oracle import run_oracle
@@ -89,6 +91,14 @@ def test_a_matrix_stays_tiled(stair, tmp_path, dtype, shape, block, real, option
     assert len(schedules(compiled)) <= len(expected) + ("f16" in rest)
 
 
+@pytest.mark.parametrize("dtype", [ml.uint4, ml.float4_e2m1fn])
+def test_a_large_layer_is_decoded_in_place_too(stair, tmp_path, dtype):
+    graph, _ = layer(dtype, 1, 4096, 1100, 16, np.float16)
+    compiled = graph.compile(stair, tmp_path, *NO_CUBIN)
+    assert (schedules(compiled), compiled.variant()["workspace_bytes"]) == (["reduce.resident"], 0)
+    assert_narrow(compiled, graph)
+
+
 def test_the_naive_lowering_keeps_weights_narrow_too(stair, tmp_path):
     graph, expected = layer(ml.uint4, 3, 130, 66, 32)
     compiled = graph.compile(stair, tmp_path, "-O0", *NO_CUBIN)
@@ -162,3 +172,16 @@ def test_an_embedding_is_decoded_where_it_is_read(stair, tmp_path, dtype, has_ze
     assert_equal(graph.run(compiled), run_oracle(graph.model(), graph.inputs))
     assert_narrow(compiled, graph)
     assert compiled.variant()["workspace_bytes"] == 0
+
+
+def test_a_loop_decodes_its_weights_as_it_reads_them(stair, tmp_path):
+    graph, _ = layer(ml.uint4, 1, 256, 256, 32)
+    names = [[onnx.ValueInfoProto(name=name) for name in part] for part in (["i", "go", "now"], ["go", "next"])]
+    body = helper.make_graph([op("MatMul", ["now", "wide"], "z"), op("Tanh", ["z"], "next")], "body", *names)
+    graph.nodes = [graph.nodes[0], op("Loop", ["trips", "", "x"], "y", body=body)]
+    graph.inputs = {**graph.inputs, "trips": np.array(2)}
+    compiled = graph.compile(stair, tmp_path, *NO_CUBIN)
+    w, scale, zero = (value.astype(np.float64) for value in graph.constants.values())
+    wide = (w - zero.repeat(32, 0)) * scale.repeat(32, 0)
+    assert_near(graph.run(compiled), [np.tanh(np.tanh(graph.inputs["x"] @ wide) @ wide).astype(np.float32)], 1e-5)
+    assert compiled.variant()["workspace_bytes"] < wide.size
