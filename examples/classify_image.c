@@ -7,14 +7,13 @@
 // The photograph is a binary PPM, which most image tools write: `magick photo.jpg photo.ppm`.
 #include <stair/runtime.h>
 
-#include <ctype.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHANNELS = 3, LONGEST_SIDE = 1 << 15, SHOWN = 5 };
+enum { CHANNELS = 3, LONGEST_SIDE = 1 << 15, MOST_PIXELS = 1 << 28, SHOWN = 5 };
 
 // How timm prepares images for these weights: the middle 95% of the shorter side, and ImageNet's statistics.
 static const double crop_share = 0.95;
@@ -49,26 +48,33 @@ static FILE *open_file(const char *path) {
     return file;
 }
 
+static bool is_space(int next) {
+    return next == ' ' || next == '\t' || next == '\r' || next == '\n';
+}
+
 // Reads a number of a PPM header, and the one space after it. Returns 0 for anything else, or for more than `most`.
 static int read_number(FILE *file, int most) {
     int next = fgetc(file), number = 0;
-    for (bool in_comment = false; next != EOF && (in_comment || isspace(next) || next == '#'); next = fgetc(file))
+    for (bool in_comment = false; next != EOF && (in_comment || is_space(next) || next == '#'); next = fgetc(file))
         in_comment = next == '#' || (in_comment && next != '\n');
     for (; next >= '0' && next <= '9' && number <= most; next = fgetc(file))
         number = 10 * number + next - '0';
-    return next != EOF && isspace(next) && number <= most ? number : 0;
+    return is_space(next) && number <= most ? number : 0;
 }
 
 static struct photo read_photo(const char *path) {
     FILE *file = open_file(path);
     char magic[2];
     struct photo photo = {0};
-    if (fread(magic, 1, 2, file) == 2 && !memcmp(magic, "P6", 2) && (photo.width = read_number(file, LONGEST_SIDE)) &&
-        (photo.height = read_number(file, LONGEST_SIDE)))
-        photo.brightest = read_number(file, 255);
+    bool is_ppm = fread(magic, 1, 2, file) == 2 && !memcmp(magic, "P6", 2);
+    photo.width = is_ppm ? read_number(file, LONGEST_SIDE) : 0;
+    photo.height = photo.width ? read_number(file, LONGEST_SIDE) : 0;
+    photo.brightest = photo.height ? read_number(file, 255) : 0;
     if (!photo.brightest)
         fail(path, "it is not a binary PPM image (P6) with 8 bits to a channel");
     size_t count = (size_t)photo.width * (size_t)photo.height;
+    if (count > MOST_PIXELS)
+        fail(path, "the image has over 256 million pixels");
     photo.pixels = allocate(count, CHANNELS);
     if (fread(photo.pixels, CHANNELS, count, file) != count)
         fail(path, "the image is cut short");

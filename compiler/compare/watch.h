@@ -20,8 +20,8 @@ struct watch {
     struct watched *values; // By position in its main function.
 };
 
-// Runs a pipeline from the graph level to the thread level. `watch` is a struct watch.
-struct ir_module *watch_lower(void *watch, struct ir_module *model, const struct ir_pipeline *pipeline,
+// Runs a pipeline from the graph level to the thread level. `state` is a struct watch.
+struct ir_module *watch_lower(void *state, struct ir_module *model, const struct ir_pipeline *pipeline,
                               struct error *error);
 
 #endif

@@ -10,9 +10,9 @@ import onnx
 import pytest
 
 from tests.cases.arrays import f32
-from tests.cases.faults import Planter, cancellation, deep_cancellation, in_half, offset_keys, overflow
 from tests.cases.model import ask_oracle, op, write
 from tests.cases.zoo.cache import Export
+from tests.golden.faults import Planter, cancellation, deep_cancellation, in_half, offset_keys, overflow
 from tests.harness.golden import DATA_SET, DEVICE
 from tests.harness.tensors import read_tensors, relative_l2, tensor_files
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.cases.faults import cancellation, in_half, offset_keys, overflow
 from tests.cases.model import write
 from tests.cases.zoo.cache import Export
 from tests.golden.attention import NO_CUBIN
+from tests.golden.faults import cancellation, in_half, offset_keys, overflow
 from tests.harness.golden import DATA_SET, MAX_ERROR
 from tests.harness.tensors import assert_near, read_tensors, relative_l2
 

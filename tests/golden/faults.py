@@ -9,41 +9,37 @@ from dataclasses import replace
 import numpy as np
 from onnx import helper
 
-from tests.cases.model import Case
-from tests.golden.tracer import Tracer, Value
-from tests.harness.tensors import Array
+from tests.golden.tracer import Tracer
 
 ROWS, WIDTH = 24, 32
 
 
 class Planter(Tracer):
-    def node(self, module: str, kind: str, *operands: Value | Array, **attributes: object) -> Value:
-        value: Value = self(kind, *operands, **attributes)
+    def node(self, module, kind, *operands, **attributes):
+        value = self(kind, *operands, **attributes)
         parts = ["net", *module.split(".")]
         scopes = [".".join(parts[:n]) for n in range(len(parts) + 1)]
         self.nodes[-1].name = f"node_{parts[-1]}"
         helper.set_metadata_props(self.nodes[-1], {"namespace": "", "pkg.torch.onnx.name_scopes": str([*scopes, "op"])})
         return value
 
-    def random(self, rows: int = WIDTH, scale: float = WIDTH**-0.5) -> Array:
-        values: Array = (scale * self.normal(rows, WIDTH)).astype(np.float16)
-        return values
+    def random(self, rows=WIDTH, scale=WIDTH**-0.5):
+        return (scale * self.normal(rows, WIDTH)).astype(np.float16)
 
-    def start(self, stem: bool = True) -> Value:
-        x: Value = self.input(self.random(ROWS, 1))
+    def start(self, stem=True):
+        x = self.input(self.random(ROWS, 1))
         return self.node("stem", "MatMul", x, self.random()) if stem else x
 
 
-def overflow() -> Case:
+def overflow():
     """The ReLU between two products is far beyond 65504."""
     net = Planter()
     hidden = net.node("mlp.relu", "Relu", net.node("mlp.up", "MatMul", net.start(), net.random(scale=1e4)))
     small = net.node("mlp.down", "MatMul", hidden, net.random(scale=1e-3))
-    case: Case = net.case(net.node("head", "MatMul", small, net.random()))
-    return case
+    return net.case(net.node("head", "MatMul", small, net.random()))
 
 
-def cancellation(stem: bool = True) -> Case:
+def cancellation(stem=True):
     """Two products with nearly the same weights are subtracted, in the middle of a fused kernel."""
     net = Planter()
     x, weights = net.start(stem), net.random()
@@ -55,11 +51,10 @@ def cancellation(stem: bool = True) -> Case:
     right = net.node("pair.undo", "Div", right, np.float16(3 * 64 if stem else -1))
     difference = net.node("pair.difference", "Sub", left, right)
     active = net.node("pair.active", "Tanh", net.node("pair.gain", "Mul", difference, np.float16(256)))
-    case: Case = net.case(net.node("head", "MatMul", active, net.random()))
-    return case
+    return net.case(net.node("head", "MatMul", active, net.random()))
 
 
-def deep_cancellation() -> Case:
+def deep_cancellation():
     """Two chains of three products are subtracted, so keeping the last of each is not enough."""
     net = Planter()
     x, first, second = net.start(stem=False), net.random(), net.random()
@@ -68,22 +63,20 @@ def deep_cancellation() -> Case:
         ends.append(x)
         for layer, factor in enumerate((weights, second, second)):
             ends[-1] = net.node(f"{name}{layer}", "MatMul", ends[-1], factor)
-    case: Case = net.case(net.node("difference", "Sub", *ends))
-    return case
+    return net.case(net.node("difference", "Sub", *ends))
 
 
-def offset_keys() -> Case:
+def offset_keys():
     """The keys of an attention share a large offset. The softmax removes it, but not what rounding it has done."""
     net = Planter()
     x = net.start(stem=False)
     q, k, v = (net.node(name, "MatMul", x, net.random(scale=0.1)) for name in "qkv")
     k = net.node("offset", "Add", k, net.random(1, scale=200))
     scores = net.node("scores", "MatMul", q, net("Transpose", k, perm=[1, 0]))
-    case: Case = net.case(net.node("mix", "MatMul", net.node("softmax", "Softmax", scores), v))
-    return case
+    return net.case(net.node("mix", "MatMul", net.node("softmax", "Softmax", scores), v))
 
 
-def in_half(case: Case) -> Case:
+def in_half(case):
     return replace(
         case,
         inputs={name: value.astype(np.float16) for name, value in case.inputs.items()},
