@@ -36,7 +36,7 @@ def _the_files_that_the_manual_names(tmp_path, monkeypatch):
         (data / name).write_bytes(numpy_helper.from_array(array).SerializeToString())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/inspect.md", "docs/linking.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/cli.md", "docs/inspect.md", "docs/linking.md"])
 def test_commands(stair, page):
     commands = commands_of(page)
     assert commands
