@@ -24,7 +24,7 @@ static const char *const messages[REASON_COUNT] = {
     [REASON_FACTOR] = "a product copies its operands from memory",
     [REASON_READ_OFTEN] = "a broadcast or a window would compute each of its elements many times",
     [REASON_TOO_COSTLY] = "computing it wherever it is read would take too many operations or loads",
-    [REASON_OUTPUT] = "it is an output",
+    [REASON_OUTPUT] = "it is an output, or passes to or from a loop, a branch or a custom kernel",
     [REASON_CONCAT] = "it is a part of a concatenation, and is written straight into its place",
     [REASON_SCATTER] = "it is the data of a scatter, which then changes it in place",
 };
