@@ -82,9 +82,9 @@ static struct tensor *encode_power(struct tensor *size, struct narrow_rules rule
     enum { ONE = 1 << SINGLE_FRACTION_BITS, LEAST = ONE / 2 };
     static const int carries[] = {[POWER_UP] = ONE - 1, [POWER_DOWN] = 0, [POWER_NEAREST] = ONE / 2};
     const struct narrow_float *format = dtype_narrow_float(DTYPE_F8E8M0);
-    int carry = carries[rules.rounding];
+    int carry = carries[rules.rounding], first_above_least = ONE - carry / 2;
     struct tensor *codes = tensor_with(OP_SHR, tensor_with(OP_ADD, size, carry), SINGLE_FRACTION_BITS);
-    codes = where_number(tensor_with(OP_LT, size, ONE - carry / 2), 0, codes);
+    codes = where_number(tensor_with(OP_LT, size, first_above_least), 0, codes);
     if (!rules.saturates)
         return where_number(tensor_with(OP_LT, size, LEAST), format->nan, tensor_with(OP_MIN, codes, format->nan));
     return where_number(exceeds(size, SINGLE_INFINITY), format->nan, tensor_with(OP_MIN, codes, format->largest));

@@ -24,14 +24,19 @@ void contract_produce(struct contract_schedule *self, const struct contract_job 
     fetch_first(self, job, job->steps);
 }
 
+// A decoded factor has no lane in the ring.
+static int factor_count(const struct contract_schedule *self) {
+    return self->feed.count + (self->problem.operands[1].decoder != NULL);
+}
+
 static void read_slices(struct contract_schedule *self, struct ir_node **tiles, int column, struct ir_node **slices) {
-    for (int i = 0; i <= self->problem.dot_count; i++)
+    for (int i = 0; i < factor_count(self); i++)
         slices[i] = feed_read(&self->feed, tiles[i], column, self->feed.lanes[i].side, self->totals[0]);
 }
 
 static void multiply(struct contract_schedule *self, struct ir_node *const *slices, struct ir_node **totals) {
     struct ir_node *factors[MOST_OPERANDS] = {0};
-    for (int i = 0; i <= self->problem.dot_count; i++)
+    for (int i = 0; i < factor_count(self); i++)
         factors[i] =
             self->problem.operands[i].rounds ? ir_unary(self->tiler->builder, OP_ROUND_TF32, slices[i]) : slices[i];
     for (int i = 0; i < self->problem.dot_count; i++)

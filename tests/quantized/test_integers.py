@@ -68,7 +68,7 @@ def test_sums_beyond_f32_are_exact(stair, tmp_path, options):
         ((2, 20, 31), (9, 20, 1), {}, "sm_80"),
     ],
 )
-@pytest.mark.parametrize("zeros", ["none", "both"])
+@pytest.mark.parametrize("zeros", [pytest.param("none", marks=pytest.mark.full), "both"])
 def test_convolution(stair, tmp_path, image, filters, attributes, arch, zeros):
     x, w = draw(I8 if zeros == "none" else U8, *image), draw(I8, *filters)
     zx, zw = (np.array(77, U8), draw(I8, filters[0])) if zeros == "both" else (I8(0), np.zeros(filters[0], I8))

@@ -49,7 +49,7 @@ def quantize(model, inputs, method, path):
     ("name", "method"),
     [
         ("resnet50", "QDQ"),
-        ("bert_base", "dynamic"),
+        pytest.param("bert_base", "dynamic", marks=pytest.mark.full),
         ("llama_decode", "nbits"),
         pytest.param("llama_decode", "blocks", marks=pytest.mark.full),
         pytest.param("bert_base", "blocks", marks=pytest.mark.full),

@@ -80,7 +80,7 @@ def test_a_vector_reads_narrow_weights_in_wide_loads(stair, tmp_path, dtype, blo
         (ml.float8_e4m3fn, (300, 128, 96), 0, np.float32, "sm_80 --precision f16", ["map", "map", "contract.mma"]),
     ],
 )
-@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("transposed", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_a_matrix_stays_tiled(stair, tmp_path, dtype, shape, block, real, options, expected, transposed):
     graph, wanted = layer(dtype, *shape, block, real, transposed)
     arch, *rest = options.split()
