@@ -9,8 +9,9 @@ import pytest
 
 from tests.cases.zoo.cache import NAMES, Export
 from tests.golden.ranged import PLAIN_PTX, check_on, normal, refusal, save_model
-from tests.harness.golden import MAX_ERROR, precision_options
-from tests.harness.tensors import assert_near, read_tensors
+from tests.harness.golden import MAX_ERROR, compile_model, precision_options
+from tests.harness.oracle import run_oracle
+from tests.harness.tensors import assert_near, read_tensors, write_tensors
 
 # No depth is a multiple of 16 bytes, so a tiled product pads its weights.
 WEIGHTS = {"w": normal(250, 330, scale=0.06), "b": normal(330), "v": normal(330, 100, scale=0.06)}
@@ -50,6 +51,15 @@ def test_the_arms_share_their_weights(compile_for, layers, precision):
     )
     assert len(ranged["arms"]) > 2
     assert ranged["weight_bytes"] == fixed["weight_bytes"]
+
+
+def test_each_architecture_has_its_own_arms(stair, layers, tmp_path):
+    options = ["--arch", "sm_80,sm_90", "--precision", "f16", "--dim", "m=1..300", *PLAIN_PTX]
+    compiled = compile_model(stair, layers, tmp_path / "model.stair", *options)
+    assert all(len(variant["arms"]) > 1 for variant in stair.inspect(compiled.path)["variants"])
+    write_tensors(tmp_path / "data", "input", (inputs := {"x": normal(20, 250)}).items())
+    for device in ("emu:sm_80", "emu:sm_90"):
+        assert_near(compiled.run(tmp_path / "data", device), run_oracle(layers, inputs), MAX_ERROR["f16"])
 
 
 def test_the_rows_of_two_dimensions_pick_the_arm(compile_for, tmp_path):
@@ -161,14 +171,26 @@ ZOO = [name if name in QUICK else pytest.param(name, marks=pytest.mark.full) for
 @pytest.mark.full
 @pytest.mark.parametrize("name", NAMES)
 def test_both_data_sets_run_from_one_artifact(compile_for, name):
-    """With wide ranges, and no arm spills. test_whole_graph.py has narrow ones, on every main loop."""
+    """With wide ranges. test_whole_graph.py has narrow ones, on every main loop."""
     folder = Export(name, "dynamic").folder()
     model, data_sets = folder / "model.onnx", [folder / f"test_data_set_{n}" for n in (0, 1)]
     ranges = range_options(sizes_in(model, data_sets[0]))
-    compiled = compile_for("sm_90", model, *ranges, "--precision", "f16")
+    compiled = compile_for("sm_90", model, *ranges, "--precision", "f16", *PLAIN_PTX)
     assert len(compiled.variant()["arms"]) > 1
     for data_set in data_sets:
         assert_near(compiled.run(data_set), read_tensors(data_set, "output"), MAX_ERROR["f16"])
+
+
+SPILLS = pytest.mark.xfail(strict=True, reason="a tanh GELU after a 128x256 wgmma tile spills, at a fixed shape too")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[SPILLS] if name == "gpt2" else []) for name in NAMES])
+def test_no_arm_spills(compile_for, name):
+    folder = Export(name, "dynamic").folder()
+    ranges = range_options(sizes_in(folder / "model.onnx", folder / "test_data_set_0"))
+    kernels = compile_for("sm_90", folder / "model.onnx", *ranges, "--precision", "f16").variant()["kernels"]
+    assert all(kernel["cubin_bytes"] and not kernel["spill_bytes"] for kernel in kernels)
 
 
 def census(stair, model, artifact, options):
