@@ -44,7 +44,8 @@ static struct image_parameter read_declaration(const char *at, const char *end) 
 
 static bool read_ptx(struct arena *arena, struct image *image, const char *entry) {
     const char *text = without_comments(arena, image->bytes), *at = strstr(text, ".target");
-    if (!at || strlen(text) != image->size || !(at = strstr(at, "sm_")))
+    at = at ? strstr(at, "sm_") : NULL;
+    if (!at || strlen(text) != image->size)
         return false;
     char *end = NULL;
     image->sm = (int)(strtol(at + 3, &end, 10) & UINT16_MAX);

@@ -27,9 +27,10 @@ static bool accept(const char **at, char token) {
 // An identifier, or anything in quotes, as in the IR's text. NULL if neither comes next.
 static const char *read_name(struct arena *arena, const char **at) {
     const char *start = skip_spaces(*at), *end = start;
-    if (*start == '"' && (end = strchr(start + 1, '"'))) {
-        *at = end + 1;
-        return arena_substring(arena, start + 1, (size_t)(end - start - 1));
+    const char *quote = *start == '"' ? strchr(start + 1, '"') : NULL;
+    if (quote) {
+        *at = quote + 1;
+        return arena_substring(arena, start + 1, (size_t)(quote - start - 1));
     }
     if (!isalpha((unsigned char)*start) && *start != '_')
         return NULL;
