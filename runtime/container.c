@@ -165,7 +165,8 @@ static bool hash_pieces(struct pieces *pieces, struct container_writer *writer, 
     return true;
 }
 
-static Plan__Blob *add_pieces(struct container_writer *writer, struct pieces pieces) {
+Plan__Blob *container_add_pieces(struct container_writer *writer, size_t size, container_piece *next, void *state) {
+    struct pieces pieces = {size, next, state};
     static const char zeros[CONTAINER_ALIGNMENT];
     struct {
         XXH128_hash_t hash;
@@ -191,12 +192,14 @@ static Plan__Blob *add_pieces(struct container_writer *writer, struct pieces pie
     return blob;
 }
 
-Plan__Blob *container_add_pieces(struct container_writer *writer, size_t size, container_piece *next, void *state) {
-    return add_pieces(writer, (struct pieces){size, next, state});
+static const void *whole(void *state, size_t offset, size_t *length) {
+    const struct mapped_file *blob = state;
+    *length = blob->size - offset;
+    return blob->bytes + offset;
 }
 
 Plan__Blob *container_add(struct container_writer *writer, const void *bytes, size_t size) {
-    return add_pieces(writer, (struct pieces){size, .first = bytes, .first_length = size});
+    return container_add_pieces(writer, size, whole, &(struct mapped_file){bytes, size});
 }
 
 bool container_finish(struct container_writer *writer, const Plan__Plan *plan) {

@@ -120,13 +120,14 @@ struct fork_cuts fork_choose_cuts(const struct ir_module *graph) {
 
 void fork_remove_arm(struct fork_cuts *cuts, int arm) {
     if (arm < cuts->pin_count) {
-        for (cuts->pin_count--; arm < cuts->pin_count; arm++)
-            cuts->pins[arm] = cuts->pins[arm + 1];
+        cuts->pin_count--;
+        for (int i = 0; i + 1 < FORK_MOST_PINS; i++)
+            cuts->pins[i] = cuts->pins[i + (i >= arm)];
         return;
     }
     cuts->cut_count--;
-    for (int i = arm - cuts->pin_count; i < cuts->cut_count; i++)
-        cuts->cuts[i] = cuts->cuts[i + 1];
+    for (int i = 0; i + 1 < FORK_MOST_CUTS; i++)
+        cuts->cuts[i] = cuts->cuts[i + (i >= arm - cuts->pin_count)];
 }
 
 struct range {

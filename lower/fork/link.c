@@ -71,13 +71,14 @@ static struct ir_node *rename_kernel(struct ir_copier *copier, const struct ir_n
 
 static void link_arm(struct linker *linker, struct ir_copier *copier, const struct fork_arm *arm) {
     struct ir_builder *host = &linker->host;
-    struct map names = {host->arena};
+    struct map *names = ARENA_NEW(host->arena, struct map);
+    names->arena = host->arena;
     for (int i = 0; i < arm->values->count; i++)
         if (!index_is_constant(arm->values->items[i]))
             VECTOR_PUSH(host->arena, &host->module->symbols, arm->values->items[i]);
-    link_kernels(linker, copier, arm->module, &names);
+    link_kernels(linker, copier, arm->module, names);
     copier->replace = rename_kernel;
-    copier->state = &names;
+    copier->state = names;
     ir_open_region(host);
     ir_for_nodes (node, arm->module->main.body) {
         if (node->op == OP_INPUT || node->op == OP_RESULT)

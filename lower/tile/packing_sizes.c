@@ -31,10 +31,11 @@ static int64_t waste(const struct index *a, const struct index *b) {
     return index_typical(cover(a, b)) - (left > right ? left : right);
 }
 
+// Of a ceiling that has one sum too many.
 static void merge_closest(struct ceiling *ceiling) {
     int first = 0, second = 1;
-    for (int i = 0; i < ceiling->count; i++) {
-        for (int j = i + 1; j < ceiling->count; j++) {
+    for (int i = 0; i <= MOST_SUMS; i++) {
+        for (int j = i + 1; j <= MOST_SUMS; j++) {
             if (waste(ceiling->sums[i], ceiling->sums[j]) < waste(ceiling->sums[first], ceiling->sums[second])) {
                 first = i;
                 second = j;
@@ -42,7 +43,8 @@ static void merge_closest(struct ceiling *ceiling) {
         }
     }
     ceiling->sums[first] = cover(ceiling->sums[first], ceiling->sums[second]);
-    ceiling->sums[second] = ceiling->sums[--ceiling->count];
+    ceiling->sums[second] = ceiling->sums[MOST_SUMS];
+    ceiling->count = MOST_SUMS;
 }
 
 static void raise_to(struct ceiling *ceiling, const struct index *sum) {

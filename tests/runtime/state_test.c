@@ -161,7 +161,8 @@ static void copies_to_and_from_device_memory_and_refuses_a_capture(void **state)
     stair_executor *executor = decoder->executor;
     assert_false(cuDevicePrimaryCtxRetain(&context, 0) || cuCtxPushCurrent(context) ||
                  cuMemAlloc(&memory, 2 * sizeof decoder->y) || cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    char *data = (char *)(uintptr_t)memory; // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    void *data = (void *)(uintptr_t)memory, *output = (void *)(uintptr_t)(memory + sizeof decoder->y);
     assert_ok(stair_executor_set_stream(executor, stream));
     assert_ok(stair_executor_set_state(executor, KEYS, STAIR_F32, 3, shape, decoder->x, STAIR_HOST));
     assert_ok(stair_executor_get_state(executor, KEYS, data, BYTES, STAIR_DEVICE));
@@ -170,7 +171,7 @@ static void copies_to_and_from_device_memory_and_refuses_a_capture(void **state)
     assert_ok(stair_executor_get_state(executor, KEYS, decoder->y, BYTES, STAIR_HOST));
     assert_memory_equal(decoder->x, decoder->y, BYTES);
 
-    assert_ok(set_tensors(decoder, 1, data, data + sizeof decoder->y, STAIR_DEVICE));
+    assert_ok(set_tensors(decoder, 1, data, output, STAIR_DEVICE));
     assert_ok(stair_executor_prepare(executor));
     assert_false(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     assert_fails(stair_executor_run(executor), STAIR_ERROR_ARGUMENT, "'past_keys' changes its shape in each run");
