@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHANNELS = 3, LONGEST_SIDE = 1 << 15, MOST_PIXELS = 1 << 28, SHOWN = 5 };
+enum { CHANNELS = 3, LONGEST_SIDE = 1 << 15, MOST_BYTES = 1 << 30, SHOWN = 5 };
 
 // How timm prepares images for these weights: the middle 95% of the shorter side, and ImageNet's statistics.
 static const double crop_share = 0.95;
@@ -72,11 +72,11 @@ static struct photo read_photo(const char *path) {
     photo.brightest = photo.height ? read_number(file, 255) : 0;
     if (!photo.brightest)
         fail(path, "it is not a binary PPM image (P6) with 8 bits to a channel");
-    size_t count = (size_t)photo.width * (size_t)photo.height;
-    if (count > MOST_PIXELS)
-        fail(path, "the image has over 256 million pixels");
-    photo.pixels = allocate(count, CHANNELS);
-    if (fread(photo.pixels, CHANNELS, count, file) != count)
+    size_t bytes = (size_t)photo.width * (size_t)photo.height * CHANNELS;
+    if (bytes > MOST_BYTES)
+        fail(path, "the image takes over 1 GB");
+    photo.pixels = allocate(1, bytes);
+    if (fread(photo.pixels, 1, bytes, file) != bytes)
         fail(path, "the image is cut short");
     fclose(file);
     return photo;
