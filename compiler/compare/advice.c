@@ -24,7 +24,7 @@ const struct ir_node *advice_producer(const struct ir_node *node) {
     const struct ir_node *producer = node;
     while (is_conversion(producer) || producer->op == OP_VIEW)
         producer = producer->operands[0];
-    return is_conversion(node) && producer->location ? producer : node;
+    return is_conversion(node) && (producer->location || producer->op == OP_INPUT) ? producer : node;
 }
 
 // The products that read a node directly, or through views and concats.
