@@ -34,7 +34,7 @@ def _write_model(model: Any, path: Path) -> None:
 
         write(model, path)
     elif _is_instance(model, "torch.export", "ExportedProgram"):
-        from stair._torch_export import save
+        from stair._torch_save import save
 
         save(model, path)
     else:
@@ -66,14 +66,15 @@ def compile(  # noqa: A001
     them and `dynamic_shapes`; for any other model they fix the sizes that no option does. `device` and `check` are as
     for `stair.load`, and the device's architecture is the default. `cache` is False, or another folder than the usual.
     """
-    calls = [("set_capability", examine(device)[1]), *calls_for(options)]
+    target, calls, signature = ("set_capability", examine(device)[1]), calls_for(options), None
     if _is_instance(model, "torch.nn", "Module"):
-        from stair._torch_export import export
+        from stair._torch_export import export, respell
 
-        model, example_inputs = export(model, example_inputs, dynamic_shapes, options), None
+        (model, signature), example_inputs = export(model, example_inputs, dynamic_shapes, options), None
+        calls = calls_for(respell(options, signature)) if signature else calls
     elif dynamic_shapes is not None:
         raise TypeError("dynamic_shapes is for a torch.nn.Module; other models take dims or shapes")
-    calls += _example_calls(example_inputs)
+    calls = [target, *calls, *_example_calls(example_inputs)]
     folder = _cache.default_folder() if cache is True else Path(cache) if cache else None
 
     with Compiler() as compiler, tempfile.TemporaryDirectory(prefix="stair-") as scratch:
@@ -89,4 +90,4 @@ def compile(  # noqa: A001
             raise type(error)(str(error) if is_file else str(error).replace(f"{path}: ", "")) from None
     for message in compiler.warnings:
         warnings.warn(message, StairWarning, stacklevel=2)
-    return Model(artifact, device, check)
+    return Model(artifact, device, check, signature)

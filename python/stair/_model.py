@@ -12,6 +12,7 @@ from stair._device import Placement, examine, resolve
 from stair._dtypes import BY_NAME
 from stair._errors import Error, InputError
 from stair._session import Session
+from stair._signature import Signature
 from stair._tensors import DLPACK, NUMPY, ON_HOST, Buffer, Kind, Place, Shape, from_python, kind_of
 
 
@@ -26,7 +27,7 @@ class TensorInfo(NamedTuple):
 class Model:
     """What `stair.compile` and `stair.load` return. Any number of threads may call one at a time."""
 
-    def __init__(self, artifact: Artifact, device: str, checks: bool) -> None:
+    def __init__(self, artifact: Artifact, device: str, checks: bool, signature: Signature | None = None) -> None:
         self._artifact, self._device, self._checks = artifact, device, checks
         description = self.describe()
         states = [state["input"] for state in description["states"]]
@@ -34,6 +35,8 @@ class Model:
             tuple(TensorInfo(port["name"], port["dtype"], tuple(port["shape"])) for port in ports)
             for ports in (description["inputs"], description["outputs"], states)
         )
+        # Most modules take just their model's inputs, and then a call need not look inside its arguments.
+        self._signature = None if not signature or signature.is_flat() else signature
         self._output_dtypes = [BY_NAME[output.dtype] for output in self._outputs]
         self._placements: dict[str, Placement] = {}
         self._lock, self._is_closed = threading.Lock(), False
@@ -67,7 +70,10 @@ class Model:
         return f"<stair.Model ({inputs}) -> ({outputs})>"
 
     def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
-        """Runs the model on inputs given in order or by name. The outputs are the same kind of tensor."""
+        """Runs the model on inputs given in order or by name. The outputs are the same kind of tensor.
+
+        One that was compiled from a module also takes its arguments as the examples had them.
+        """
         return self._run(self._arrange(inputs, named), None, None)
 
     def run(
@@ -87,6 +93,8 @@ class Model:
         return values
 
     def _arrange(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        if self._signature and (flat := self._signature.flatten(given, named)) is not None:
+            given, named = (), flat
         if not named and len(given) == len(self._inputs):
             return list(given)
         names = [port.name for port in self._inputs]
@@ -166,7 +174,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
             self._require_open()
-            return _unpickle, (b"".join(self._artifact.pieces()), self._device, self._checks)
+            return _unpickle, (b"".join(self._artifact.pieces()), self._device, self._checks, self._signature)
 
     def close(self) -> None:
         """Waits for the runs in progress, and frees the device's memory. Garbage collection does the same."""
@@ -196,8 +204,8 @@ def _find_leader(tensors: Sequence[Any]) -> tuple[Kind, Any, int | None]:
     return leader, like, gpu
 
 
-def _unpickle(content: bytes, device: str, checks: bool) -> Model:
-    return Model(Artifact.of_bytes(content), device, checks)
+def _unpickle(content: bytes, device: str, checks: bool, signature: Signature | None) -> Model:
+    return Model(Artifact.of_bytes(content), device, checks, signature)
 
 
 def load(artifact: "str | os.PathLike[str] | bytes", device: str = "auto", *, check: bool = False) -> Model:

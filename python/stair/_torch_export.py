@@ -1,98 +1,144 @@
-"""Takes a module to an ExportedProgram, and that to the `.pt2` file that the compiler reads."""
+"""Takes a module and its examples to an ExportedProgram."""
 
-import copy
+import dataclasses
 import inspect
-import operator
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+import threading
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
+from torch._dynamo.exc import UserError, UserErrorType
+from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.utils import _pytree as pytree
 
-from stair._errors import InputError
+from stair._errors import CompileError, InputError
 from stair._options import bounds
+from stair._signature import CONSTANTS, Signature, leaves, name_of
+
+# torch.export keeps its state in globals.
+exporting = threading.RLock()
+# torch.export makes a constant of any size below this.
+SMALLEST_SIZE = 2
+RESULTS = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool, *CONSTANTS)
 
 
-def _open_axes(options: Mapping[str, Any]) -> dict[str, set[int]]:
-    """The axes that `shapes` or `dims` give a range, by input. A program's dimensions are called INPUT.AXIS."""
-    axes: dict[str, set[int]] = {}
+def _open_axes(options: Mapping[str, Any]) -> dict[str, dict[int, int]]:
+    """The axes that `shapes` or `dims` give a range, by input, each with its minimum."""
+    axes: dict[str, dict[int, int]] = {}
     sizes = {
         f"{name}.{i}": size for name, shape in (options.get("shapes") or {}).items() for i, size in enumerate(shape)
     }
     for dimension, size in {**sizes, **(options.get("dims") or {})}.items():
         name, _, axis = dimension.rpartition(".")
-        if axis.isdecimal() and bounds(size)[0] < bounds(size)[1]:
-            axes.setdefault(name, set()).add(int(axis))
+        low, high, _ = bounds(size)
+        if axis.isdecimal() and low < high:
+            axes.setdefault(name, {})[int(axis)] = low
     return axes
 
 
+def _flatten_result(module: torch.nn.Module, arguments: Any, result: Any) -> tuple[Any, ...]:
+    """A forward hook. torch.export cannot look into a dataclass that was not registered with it."""
+    flat: list[Any] = []
+    for leaf in pytree.tree_leaves(result):
+        if dataclasses.is_dataclass(leaf):
+            flat += _flatten_result(module, arguments, [value for _, value in leaves(leaf)])
+        elif isinstance(leaf, RESULTS):
+            flat.append(leaf)
+        else:
+            kind = type(leaf).__name__
+            hint = "; for a model of transformers, put use_cache=False among the examples" if "Cache" in kind else ""
+            raise CompileError(f"the module returns a {kind}, but a compiled model gives only tensors{hint}")
+    return tuple(flat)
+
+
+class Examples:
+    """A module's arguments, in the order of its parameters, and with a tensor of its own in each place.
+
+    torch.export takes one tensor that is given twice for one input, and leaves its marks on those that it fails on.
+    """
+
+    def __init__(self, module: torch.nn.Module, examples: Any) -> None:
+        if examples is None:
+            raise TypeError("a torch.nn.Module needs example inputs: stair.compile(module, (x,))")
+        parameters = inspect.signature(module.forward).parameters.values()
+        self.parameters = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        self.given: tuple[Any, ...] = ()
+        self.named: dict[str, Any] = {}
+        if isinstance(examples, Mapping):
+            self.named = {p.name: examples[p.name] for p in parameters if p.name in examples} | dict(examples)
+        else:
+            self.given = tuple(examples) if isinstance(examples, tuple | list) else (examples,)
+        rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+        self.parameters += [f"{rest}_{i}" for i in range(len(self.given) - len(self.parameters))]
+
+    def _map(self, kind: type, function: Any) -> None:
+        self.given, self.named = pytree.tree_map_only(kind, function, (self.given, self.named))
+
+    def separate(self) -> None:
+        self._map(np.ndarray, torch.tensor)
+        self._map(torch.Tensor, torch.Tensor.detach)
+
+    def _leaves(self) -> dict[tuple[Any, ...], Any]:
+        return dict(leaves(dict(zip(self.parameters, self.given, strict=False)) | self.named))
+
+    def open(self, axes: Mapping[str, Mapping[int, int]]) -> ShapesCollection:
+        """Makes those axes dynamic. Tracing reads no element, so an example that is too small is simply replaced."""
+        tensors = {name_of(route).lower(): v for route, v in self._leaves().items() if isinstance(v, torch.Tensor)}
+        shapes, larger = ShapesCollection(), {}
+        for name, lows in axes.items():
+            if (tensor := tensors.get(name.lower())) is None or max(lows) >= tensor.ndim:
+                problem = f"the module is given no tensor '{name}' with an axis {max(lows)}"
+                raise InputError(f"{problem}; its inputs are {', '.join(tensors)}")
+            shape = tuple(max(n, lows[i], SMALLEST_SIZE) if i in lows else n for i, n in enumerate(tensor.shape))
+            larger[id(tensor)] = tensor if shape == tensor.shape else tensor.new_empty(shape)
+            shapes[larger[id(tensor)]] = dict.fromkeys(lows, Dim.DYNAMIC)
+        self._map(torch.Tensor, lambda tensor: larger.get(id(tensor), tensor))
+        return shapes
+
+    def signature(self, program: ExportedProgram) -> Signature | None:
+        """None if an input is in a container that only PyTorch can open, or is a number."""
+        specs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT]
+        pairs = zip(pytree.tree_leaves((self.given, self.named)), specs, strict=True)
+        names = {id(value): spec.name for value, spec in pairs if not isinstance(spec, ConstantArgument)}
+        found = self._leaves()
+        inputs = {route: names[id(value)] for route, value in found.items() if isinstance(value, torch.Tensor)}
+        constants = {route: value for route, value in found.items() if isinstance(value, CONSTANTS)}
+        return Signature(self.parameters, inputs, constants) if len(inputs) == len(names) else None
+
+
 def export(
-    module: torch.nn.Module, examples: Any, dynamic_shapes: Any, options: Mapping[str, Any]
-) -> torch.export.ExportedProgram:
-    if examples is None:
-        raise TypeError("a torch.nn.Module needs example inputs: stair.compile(module, (x,))")
-    if isinstance(examples, Mapping):
-        arguments, keywords = (), dict(examples)
-    else:
-        arguments, keywords = tuple(examples) if isinstance(examples, tuple | list) else (examples,), {}
-    if dynamic_shapes is None and (axes := _open_axes(options)):
-        dynamic_shapes = torch.export.ShapesCollection()
-        named = inspect.signature(module.forward).bind(*arguments, **keywords).arguments | keywords
-        for name in axes:
-            if not isinstance(tensor := named.get(name), torch.Tensor) or max(axes[name]) >= tensor.ndim:
-                raise InputError(f"the module is given no tensor '{name}' with an axis {max(axes[name])}")
-            if any(tensor.shape[axis] < 2 for axis in axes[name]):
-                raise InputError(f"the example of '{name}' needs a size of 2 or more on each axis that has a range")
-            dynamic_shapes[tensor] = dict.fromkeys(axes[name], torch.export.Dim.DYNAMIC)
-    with torch.no_grad():
-        return torch.export.export(module, arguments, keywords, dynamic_shapes=dynamic_shapes, strict=False)
+    module: torch.nn.Module, example_inputs: Any, dynamic_shapes: Any, options: Mapping[str, Any]
+) -> tuple[ExportedProgram, Signature | None]:
+    if isinstance(module, torch.jit.ScriptModule):
+        raise TypeError("torch.export cannot take a TorchScript module; pass the module that it was made from")
+    examples = Examples(module, example_inputs)
+    if isinstance(dynamic_shapes, ShapesCollection):  # It knows the caller's own tensors.
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, examples.given, examples.named)
+    examples.separate()
+    axes = _open_axes(options) if dynamic_shapes is None else {}
+    if axes:
+        dynamic_shapes = examples.open(axes)
+    try:
+        with exporting, torch.no_grad(), module.register_forward_hook(_flatten_result):
+            program = torch.export.export(
+                module, examples.given, examples.named, dynamic_shapes=dynamic_shapes, strict=False
+            )
+    except UserError as error:
+        if not axes or error.error_type is not UserErrorType.CONSTRAINT_VIOLATION:
+            raise
+        raise InputError("the module fixes a size that has a range; every input that shares it needs one") from error
+    return program, examples.signature(program)
 
 
-def _whole(weights: Mapping[str, Any]) -> dict[str, Any]:
-    """torch.export.save writes storages, and warns that it may be wrong about a tensor that is not all of its own."""
+def respell(options: Mapping[str, Any], signature: Signature) -> dict[str, Any]:
+    """The options, with the names that torch.export gave the inputs: it puts them in lower case."""
+    names = {name_of(route): name for route, name in signature.inputs.items()}
 
-    def whole(value: Any) -> Any:
-        if type(value) not in (torch.Tensor, torch.nn.Parameter) or value.layout is not torch.strided:
-            return value
-        if value.is_contiguous() and value.nbytes == value.untyped_storage().nbytes():
-            return value
-        dense = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        return torch.nn.Parameter(dense, value.requires_grad) if type(value) is torch.nn.Parameter else dense
+    def spell(key: str) -> str:
+        name, dot, axis = key.partition(".")
+        return names.get(name, name) + dot + axis
 
-    return {name: whole(value) for name, value in weights.items()}
-
-
-@contextmanager
-def _sums_spelt_out(root: torch.fx.GraphModule) -> Iterator[None]:
-    """torch.export traces a sum of sizes, such as a cache's length, as `sym_sum`, and then cannot save that."""
-    graphs = [module.graph for module in root.modules() if isinstance(module, torch.fx.GraphModule)]
-    with ExitStack() as undo:
-        for graph in graphs:
-            for node in graph.find_nodes(op="call_function", target=torch.sym_sum):
-                terms = node.args[0] if isinstance(node.args[0], list | tuple) else node.args
-                total: Any = 0
-                value: Any = 0
-                for term in terms:
-                    value += term.meta["val"] if isinstance(term, torch.fx.Node) else term
-                    if isinstance(value, int):
-                        total = value
-                        continue
-                    with graph.inserting_before(node):
-                        total = graph.call_function(operator.add, (total, term))
-                    total.meta = {**node.meta, "val": value}
-                    undo.callback(graph.erase_node, total)
-                undo.callback(setattr, node, "target", node.target)
-                undo.callback(setattr, node, "args", node.args)
-                node.target, node.args = operator.add, (total, 0)
-        yield
-
-
-def save(program: torch.export.ExportedProgram, path: Path) -> None:
-    # The compiler reads neither the examples nor the nesting of inputs and outputs, and saving either can fail on
-    # classes that were not registered for it.
-    bare = copy.copy(program)
-    bare._example_inputs, bare._module_call_graph = None, []
-    bare._state_dict, bare._constants = _whole(program.state_dict), _whole(program.constants)
-    with _sums_spelt_out(program.graph_module), path.open("wb") as file:
-        torch.export.save(bare, file)
+    keyed = [option for option in ("shapes", "dims", "bind") if options.get(option)]
+    return {**options, **{option: {spell(key): v for key, v in options[option].items()} for option in keyed}}

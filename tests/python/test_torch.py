@@ -1,6 +1,8 @@
 """Modules, exported programs and PyTorch's tensors."""
 
+import pickle
 import warnings
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -39,6 +41,62 @@ def test_keywords_go_in_and_nested_outputs_come_out_flat():
     x, y = random(3), random(3)
     model = stair.compile(Pair(), {"x": x, "y": y, "flip": True}, **OPTIONS)
     assert_close(model(y=y, x=x), (x + y, y - x))
+    assert_close(model(x, y, True), (x + y, y - x))
+    with pytest.raises(stair.InputError, match="'flip' was compiled in as True"):
+        model(x, y, flip=False)
+
+
+def test_examples_give_only_types_and_shapes():
+    """Neither their order in a dict nor their being one tensor means anything."""
+    x, y = random(3), random(3)
+    assert_close(stair.compile(Pair(), {"y": x, "x": x}, **OPTIONS)(x, y), (x + y, x - y))
+    assert_close(stair.compile(Pair(), (x.cpu().numpy(),) * 2, **OPTIONS)(x, y), (x + y, x - y))
+
+
+@dataclass
+class Result:
+    total: torch.Tensor
+    absent: None
+    parts: dict
+
+
+class Nested(nn.Module):
+    def forward(self, pair, mask, byName):
+        return Result(pair[0] - pair[1], mask, {"twice": 2 * byName["key"]})
+
+
+def test_a_model_is_called_as_its_module_is():
+    x, y, z, module = random(3), random(3), random(5), Nested()
+    model = stair.compile(module, ([x, y], None, {"key": random(1)}), dims={"byName_key.0": (1, 8)}, **OPTIONS)
+    assert not module._forward_hooks
+    for same in model, pickle.loads(pickle.dumps(model)):
+        assert_close(same((x, y), None, {"key": z}), (x - y, 2 * z))
+    assert_close(model(byName={"key": z}, pair=[y, x]), (y - x, 2 * z))
+    assert_close(model(x, y, z), (x - y, 2 * z))
+    with pytest.raises(stair.InputError, match="'mask' was compiled in as None"):
+        model([x, y], z, {"key": z})
+    with pytest.raises(stair.InputError, match="the model takes pair_0, pair_1, byname_key"):
+        model(pair=[x, y, z], byName={"key": z})
+
+
+def test_a_result_that_is_no_tensor_is_named():
+    module = nn.Identity()
+    module.register_forward_hook(lambda *_: type("DynamicCache", (), {})())
+    with pytest.raises(stair.CompileError, match=r"returns a DynamicCache.*use_cache=False"):
+        stair.compile(module, random(3), **OPTIONS)
+
+
+def test_a_failed_export_leaves_the_examples_fit_for_the_next():
+    x, y = random(3), random(3)
+    with pytest.raises(stair.InputError, match="every input that shares it"):
+        stair.compile(Pair(), (x, y), dims={"x.0": (1, 8)}, **OPTIONS)
+    assert stair.compile(Pair(), (x, y), **OPTIONS).inputs[0].shape == (3,)
+
+
+def test_a_collection_of_shapes_still_finds_its_tensors():
+    x, shapes = random(3), torch.export.ShapesCollection()
+    shapes[x] = {0: Dim("n", max=9)}
+    assert_close(stair.compile(nn.ReLU(), x, dynamic_shapes=shapes, **OPTIONS)(y := random(7)), (y.relu(),))
 
 
 @pytest.mark.parametrize(

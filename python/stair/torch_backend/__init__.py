@@ -1,7 +1,6 @@
 """The backend of `torch.compile(model, backend="stair")`, for inference. An entry point registers it."""
 
 import logging
-import threading
 import warnings
 import weakref
 from collections.abc import Mapping, Sequence
@@ -14,6 +13,7 @@ from stair._compiler import Compiler
 from stair._device import examine
 from stair._errors import CompileError, StairWarning
 from stair._options import calls_for
+from stair._torch_export import exporting
 from stair.torch_backend._graph import Graph, RefusalError
 from stair.torch_backend._program import Program, WeightsWrittenError
 from stair.torch_backend._weights import Weights
@@ -23,8 +23,6 @@ __all__ = ["backend"]
 # For one graph: the modules that get constants of their own, how often one's constants may change, and its programs.
 MOST_INSTANCES, MOST_REVISIONS, MOST_PROGRAMS = 32, 4, 16
 MOST_REMEMBERED_SIZES = 4096
-# torch.export keeps its state in globals.
-_compiling = threading.RLock()
 _warned: "weakref.WeakKeyDictionary[Any, set[str]]" = weakref.WeakKeyDictionary()
 
 
@@ -78,7 +76,7 @@ class CompiledGraph:
         program = instance.by_sizes.get(sizes) if instance else None
         if instance and program and program.weights.are_unchanged(arguments):
             return program
-        with _compiling:
+        with exporting:
             instance = self._instance(anchor, arguments)
             program = next((program for program in instance.programs if program.accepts(arguments)), None)
             program = program or self._add_program(instance, arguments)

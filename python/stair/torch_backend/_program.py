@@ -13,13 +13,14 @@ from torch.fx import GraphModule, Node
 import stair
 from stair._dtypes import of_python
 from stair._options import listed
+from stair._torch_export import SMALLEST_SIZE
 from stair.torch_backend._graph import Graph, RefusalError, storage_of, value_of
 from stair.torch_backend._weights import Weights
 
 # Dynamo's sizes have no upper bound, and Stair's need one. It is this many times the first size seen beyond the last.
 HEADROOM, LEAST_BOUND = 4, 64
-# torch.export makes constants of sizes below the first. An integer beyond the second is not one worth a range.
-SMALLEST_SIZE, LARGEST_INTEGER = 2, 1 << 26
+# An integer beyond this is not one worth a range.
+LARGEST_INTEGER = 1 << 26
 
 
 class WeightsWrittenError(Exception):
