@@ -64,7 +64,8 @@ def crowd(batch, classes, count, centred):
 @pytest.mark.parametrize("centred", [0, 1])
 def test_suppression_with_thresholds_from_the_data(agree, centred):
     model = parse(f"""g (float[b, n, 4] boxes, float[b, 3, n] scores, int64[1] most, float[1] overlap, float[1] least)
-      => (int64[?, 3] y) {{ y = NonMaxSuppression<center_point_box = {centred}>(boxes, scores, most, overlap, least) }}""")
+      => (int64[?, 3] y)
+      {{ y = NonMaxSuppression<center_point_box = {centred}>(boxes, scores, most, overlap, least) }}""")
     sets = [
         crowd(batch, 3, count, centred) | {"most": i64([most]), "overlap": f32([overlap]), "least": f32([least])}
         for batch, count, most, overlap, least in [
