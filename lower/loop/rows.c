@@ -283,9 +283,11 @@ bool rows_choose_across(const struct tiler *tiler, struct rows_config *config, s
                         const struct ir_node *load) {
     const struct index *offset = packing_of(load).offset;
     // A gather's addresses do not move with the inner variables, but tend to stay nearer together than long rows do.
+    // Not if their number varies: a tile along the row is sized for the most, and a gather does its work for all of it.
     enum { GATHERED_STEP = 64 };
+    bool is_near = offset && index_is_constant(axis_group_size(inner));
     int64_t step = access_step(offset, axis_group_innermost(inner));
-    uint64_t along = step ? (uint64_t)step - 1 : offset ? GATHERED_STEP : UINT64_MAX;
+    uint64_t along = step ? (uint64_t)step - 1 : is_near ? GATHERED_STEP : UINT64_MAX;
     uint64_t across = (uint64_t)access_step(offset, axis_group_innermost(config->groups[ROW])) - 1;
     if (along < across && axis_group_size(inner)->high > 9)
         return false;

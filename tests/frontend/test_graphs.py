@@ -122,8 +122,8 @@ def test_if_takes_its_branch_at_compile_time():
     )
     assert_outputs(import_model(model, [f32([1, -2, 3])]).outputs, [f32([-2, 4, -6])])
     assert_outputs(import_model(model, [f32([1, -2])]).outputs, [f32([1, 2])])
-    with pytest.raises(RefusedError, match="its condition must be known at compile time"):
-        import_model(model, dims={"n": (1, 4)})
+    assert not import_model(model, [f32([1, -2])]).lines("when")
+    assert len(import_model(model, dims={"n": (1, 4)}).lines("when")) == 2
 
 
 def test_a_value_that_tracking_cannot_follow_is_evaluated():

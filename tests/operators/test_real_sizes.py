@@ -127,6 +127,8 @@ def test_size(stair, tmp_path, name):
     code = sum(kernel["ptx_bytes"] for kernel in variant["kernels"])
     found = variant["launches"], code / 1e3, variant["workspace_bytes"] / 1e6
     assert all(value <= most for value, most in zip(found, CASES[name][2:5], strict=True)), found
+    # A resident row would be as long as the bound on a bin's samples.
+    assert name not in ("roi_align_adaptive", "roi_pool") or variant["kernels"][-1]["schedule"] == "reduce.columns"
 
 
 @pytest.mark.full
