@@ -122,7 +122,8 @@ static struct ir_node *rewrite(struct mask_reader *reader, const struct ir_node 
 
 static struct ir_node *read_mask(struct mask_reader *reader, const struct ir_node *mask, int depth) {
     struct ir_node *result = map_get_pointer(&reader->done, mask);
-    if (!result) {
+    // A formula that was made inside a branch or a loop is out of scope after it.
+    if (!result || !result->parent->open) {
         result = depth < DEEPEST ? rewrite(reader, mask, depth) : NULL;
         result = result ? result : reader->copier->values[mask->id];
         map_put_pointer(&reader->done, mask, result);

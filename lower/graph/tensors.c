@@ -126,10 +126,10 @@ static void absorb_decoded(struct arena *arena, const struct ir_module *module, 
     }
 }
 
-static void flag_origins(struct arena *arena, const struct ir_module *module, unsigned char *flags) {
+static void flag_origins(struct arena *arena, const struct ir_module *module, ir_nodes nodes, unsigned char *flags) {
     struct recipe *recipes = ARENA_ARRAY(arena, struct recipe, module->node_count);
-    struct ir_region all = {.nodes = ir_graph_nodes(arena, module)};
-    ir_for_nodes (node, &all) {
+    for (int at = 0; at < nodes.count; at++) {
+        const struct ir_node *node = nodes.items[at];
         if (node->type->kind != IR_TENSOR)
             continue;
         struct recipe *recipe = &recipes[node->id];
@@ -155,7 +155,7 @@ static void flag_origins(struct arena *arena, const struct ir_module *module, un
         else if (evaluable && (ir_op_has(node->op, IR_POINTWISE) || node->op == OP_VIEW || node->op == OP_CONCAT))
             flags[node->id] |= TENSOR_DECODED;
     }
-    absorb_decoded(arena, module, all.nodes, flags);
+    absorb_decoded(arena, module, nodes, flags);
 }
 
 static bool is_huge(const struct ir_node *node) {
@@ -171,12 +171,18 @@ static bool may_tie(const struct ir_node *node, const unsigned char *flags) {
                                  (flags[node->operands[0]->id] & flags[node->operands[1]->id] & TENSOR_ACTIVATION));
 }
 
+// Whether a node takes its operands in buffers of their own type.
+static bool takes_buffers(const struct ir_node *node) {
+    return node->op == OP_OUTPUT || node->op == OP_REPEAT || node->op == OP_EXTERNAL;
+}
+
 // A norm is a reduction whose result is spread out again, to at least its operand's size, before any contraction.
-static void flag_wide(struct arena *arena, const struct ir_module *module, unsigned char *flags) {
+static void flag_wide(struct arena *arena, const struct ir_module *module, ir_nodes nodes, unsigned char *flags) {
     int64_t *spread = ARENA_ARRAY(arena, int64_t, module->node_count);
-    const ir_nodes *nodes = &module->main.body->nodes;
-    for (int i = nodes->count; i-- > 0;) {
-        const struct ir_node *node = nodes->items[i];
+    for (int i = nodes.count; i-- > 0;) {
+        const struct ir_node *node = nodes.items[i];
+        for (int j = 0; node->body && ir_is_control(node) && j < node->body->results.count; j++)
+            flags[node->body->results.items[j]->id] |= TENSOR_STAYS_WIDE;
         // Attention's sides go into its softmax.
         for (int j = 0; j < node->operand_count; j++)
             if ((node->op == OP_ATTENTION && j >= 3) || ir_keeps_f32(module->context, node))
@@ -187,8 +193,8 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
                 continue;
             int64_t count = index_typical(tensor_count(operand));
             bool wide = node->op == OP_REDUCE ? spread[node->id] >= count
-                                              : node->op == OP_OUTPUT || node->op == OP_SORT ||
-                                                    node->op == OP_BITCAST || may_tie(node, flags);
+                                              : takes_buffers(node) || node->op == OP_SORT || node->op == OP_BITCAST ||
+                                                    may_tie(node, flags);
             if (wide || (flags[node->id] & TENSOR_STAYS_WIDE))
                 flags[operand->id] |= TENSOR_STAYS_WIDE;
             int64_t reach = node->op == OP_REDUCE || spread[node->id] < count ? count : spread[node->id];
@@ -198,7 +204,8 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
         }
     }
     bool *huge = ARENA_ARRAY(arena, bool, module->node_count);
-    ir_for_nodes (node, module->main.body) {
+    for (int i = 0; i < nodes.count; i++) {
+        const struct ir_node *node = nodes.items[i];
         huge[node->id] =
             is_huge(node) || ((flags[node->id] & TENSOR_ACTIVATION) && ir_keeps_f32(module->context, node));
         for (int j = 0; !is_product(node) && j < node->operand_count; j++)
@@ -214,8 +221,9 @@ static void flag_wide(struct arena *arena, const struct ir_module *module, unsig
 
 unsigned char *tensor_flags(struct arena *arena, const struct ir_module *module) {
     unsigned char *flags = ARENA_ARRAY(arena, unsigned char, module->node_count);
-    flag_origins(arena, module, flags);
-    flag_wide(arena, module, flags);
+    ir_nodes nodes = ir_graph_nodes(arena, module);
+    flag_origins(arena, module, nodes, flags);
+    flag_wide(arena, module, nodes, flags);
     return flags;
 }
 
