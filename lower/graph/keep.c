@@ -3,11 +3,13 @@
 // Widening a node alone would gain nothing, since a kernel computes it in f32 anyway. So everything is widened from the
 // results of the products before it to the operands of those after it, or to a cast that the model wrote.
 #include "ir/origin.h"
+#include "ir/state.h"
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
 
 struct keeper {
     const unsigned char *flags;
+    ir_nodes states;
     bool *is_wanted;       // A kept node reads it.
     struct ir_node **wide; // Its f32 form, if it has been widened. The copier holds the form of its own type.
 };
@@ -16,10 +18,24 @@ static bool is_half(const struct ir_node *node) {
     return node->type->kind == IR_TENSOR && dtype_is_half(node->type->dtype);
 }
 
+static bool has_wide_form(const struct keeper *keeper, const struct ir_node *node) {
+    switch (node->op) {
+    case OP_VIEW:
+    case OP_GATHER:
+    case OP_REDUCE:
+    case OP_SCAN:
+    case OP_SCATTER:
+    case OP_CONTRACT: return true;
+    // A state holds 16 bits anyway, and grows in place only while its own concat extends it.
+    case OP_CONCAT: return !is_half(node) || !ir_state_of(&keeper->states, node->operands[0]);
+    case OP_BITCAST: return false;
+    default: return ir_op_has(node->op, IR_POINTWISE);
+    }
+}
+
 static bool can_widen(const struct keeper *keeper, const struct ir_node *node) {
-    bool is_known = (ir_op_has(node->op, IR_POINTWISE) && node->op != OP_BITCAST) || node->op == OP_VIEW ||
-                    node->op == OP_CONCAT || node->op == OP_GATHER || node->op == OP_REDUCE || node->op == OP_CONTRACT;
-    return is_known && node->type->kind == IR_TENSOR && !(keeper->flags[node->id] & TENSOR_EVALUABLE);
+    return node->type->kind == IR_TENSOR && has_wide_form(keeper, node) &&
+           !(keeper->flags[node->id] & TENSOR_EVALUABLE);
 }
 
 static void find_wanted(struct keeper *keeper, const struct ir_context *context, const struct ir_region *region) {
@@ -83,7 +99,8 @@ static bool keep_f32(const struct ir_module *in, struct ir_module *out, const st
                      struct error *error) {
     (void)options;
     (void)error;
-    struct keeper keeper = {tensor_flags(&out->arena, in), ARENA_ARRAY(&out->arena, bool, in->node_count),
+    struct keeper keeper = {tensor_flags(&out->arena, in), ir_states(&out->arena, in),
+                            ARENA_ARRAY(&out->arena, bool, in->node_count),
                             ARENA_ARRAY(&out->arena, struct ir_node *, in->node_count)};
     find_wanted(&keeper, in->context, in->main.body);
     ir_rewrite(in, out, widen, &keeper);

@@ -50,11 +50,11 @@ static struct ir_node *rewrite(struct ir_copier *copier, const struct ir_node *o
         const struct ir_type *before = ir_state_port(grower->graph, old, true)->type;
         if (before != ir_port_storage(ir_state_port(grower->graph, old, false)))
             ir_emit(builder,
-                    (struct ir_node){
-                        OP_NOTE,
-                        .name = arena_format(builder->arena, "the state %s is copied in each run: %s", old->state.input,
-                                             ir_has_control(grower->graph) ? "the model has control flow"
-                                                                           : "its output is not a concat onto it")});
+                    (struct ir_node){OP_NOTE,
+                                     .name = arena_format(
+                                         builder->arena, "the state %s is copied in each run: %s", old->state.input,
+                                         ir_has_control(grower->graph) ? "the model has control flow or a custom kernel"
+                                                                       : "its output is not a concat onto it")});
         node.state.axis = node.state.capacity = 0;
         return ir_emit(builder, node);
     }
