@@ -4,6 +4,7 @@
 #include "ir/text.h"
 #include "lower/graph/masks.h"
 #include "lower/graph/tensors.h"
+#include "lower/loop/attention_fit.h"
 #include "lower/passes.h"
 
 enum { LARGEST_HEAD = 256, MOST_STEPS = 48, MOST_SIDES = 8 };
@@ -183,15 +184,13 @@ static const struct ir_node *kept_part(const struct ir_context *context, const s
     return NULL;
 }
 
-// The smallest f32 tile has 16 queries and 32 keys. Where even that is too much, two products beat the naive lowering.
+// Where no tile fits, two products beat the naive lowering.
 static const char *match_target(const struct lower_options *options, const struct match *match, bool is_kept) {
-    enum { QUERIES = 16, KEYS = 32, HEAD_STEP = 32, OTHER_BYTES = 6144 };
     const struct ir_type *keys = match->first.node->operands[0]->type, *values = match->second->operands[1]->type;
-    int64_t depth = index_round_up(keys->shape->items[keys->shape->count - 1], HEAD_STEP)->high;
-    int64_t width = index_round_up(values->shape->items[values->shape->count - 2], HEAD_STEP)->high;
+    const struct index *depth = keys->shape->items[keys->shape->count - 1];
+    const struct index *width = values->shape->items[values->shape->count - 2];
     bool stays_wide = keys->dtype == DTYPE_F32 && (options->precision < PRECISION_F16 || is_kept);
-    int64_t bytes = ((QUERIES + KEYS) * depth + KEYS * width) * dtype_size(DTYPE_F32) + OTHER_BYTES;
-    return stays_wide && options->gpu && bytes > options->gpu->target.shared_bytes
+    return stays_wide && options->gpu && !attention_fits_in_f32(options->gpu->target, depth, width)
                ? "f32 heads this large do not fit the GPU's shared memory"
                : NULL;
 }

@@ -1,14 +1,12 @@
 // Writes the scalar code for one element of a tensor. Views fold into the coordinates on the way to a load.
 #include "lower/graph/element.h"
 
-#include "ir/text.h"
-
-#include <string.h>
-
 #include "ir/origin.h"
+#include "ir/text.h"
 #include "lower/graph/approximate.h"
 
 #include <assert.h>
+#include <string.h>
 
 enum dtype element_dtype(const struct ir_node *tensor) {
     return dtype_is_half(tensor->type->dtype) ? DTYPE_F32 : tensor->type->dtype;

@@ -13,6 +13,9 @@
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
 
+// These bound the size of a kernel.
+enum { MOST_MEMBERS = 160, MOST_GROUP_LOADS = 64 };
+
 // A value that a kernel writes to one of the model's outputs, to its own slice of a concat, or under a scatter's
 // updates.
 struct sink {
@@ -145,8 +148,14 @@ static inline bool is_cast_for_reader(const struct fusion *fusion, const struct 
 // fusion_groups.c
 
 void fusion_form_groups(struct fusion *fusion);
+// A group with no members yet, whose rows are the root's elements.
+struct group *fusion_new_group(struct fusion *fusion, struct ir_node *root, const struct index_list *columns);
+// Makes a value the root of a group, or has it share the latest one.
+void fusion_start_group(struct fusion *fusion, struct ir_node *root);
 // Whether a value is computed at compile time and read from the artifact.
 bool fusion_is_weight(const struct fusion *fusion, const struct ir_node *node);
+// Whether it is that, or an input.
+bool fusion_is_given(const struct fusion *fusion, const struct ir_node *node);
 // Whether a contraction's operand is packed at compile time, view and all.
 bool fusion_is_packed(const struct fusion *fusion, const struct ir_node *operand);
 // Whether it is a quantised weight that the contraction's own kernel decodes.
@@ -156,6 +165,19 @@ bool fusion_is_plain_sum(const struct fusion *fusion, const struct ir_node *cont
 
 // Whether the kernel of `reader` loads a value that other kernels stored.
 bool fusion_is_loaded(const struct fusion *fusion, const struct ir_node *node, const struct group *reader);
+
+// fusion_places.c
+
+// The membership, row and column that a value would have in a group; or no membership, and the refusal.
+struct value_plan fusion_place(const struct fusion *fusion, const struct group *group, const struct ir_node *node);
+
+// fusion_sinks.c
+
+// Returns false, and does nothing, for a value that is not a concat or is better copied.
+bool fusion_assemble(struct fusion *fusion, const struct ir_node *concat);
+void fusion_grow_in_place(struct fusion *fusion, const struct ir_node *concat);
+void fusion_plan_scatter(struct fusion *fusion, struct ir_node *scatter);
+void fusion_plan_output(struct fusion *fusion, const struct ir_node *output);
 
 // fusion_storage.c
 

@@ -1,21 +1,15 @@
 // Sorts a graph's values into groups, in one walk. fusion.h has the rules.
-#include "ir/fold.h"
 #include "ir/state.h"
-#include "ir/verify.h"
 #include "lower/graph/fusion.h"
-#include "lower/graph/slices.h"
 
-// The first two bound the size of a kernel, and the depth of recursion in writing one.
 enum {
-    MOST_MEMBERS = 160,
-    MOST_INLINE_OPERATIONS = 200,
-    MOST_GROUP_LOADS = 64,
+    MOST_INLINE_OPERATIONS = 200, // Also bounds the depth of recursion in writing a kernel.
     MOST_INLINE_LOADS = 16,
     MOST_MAP_GROWTH = 2000,
     MOST_REPEATED_OPERATIONS = 16, // For a value that a broadcast or a window reads many times over.
     MOST_PROLOGUE_OPERATIONS = 64,
-    MOST_DECODING_ROWS =
-        128, // Each tile of rows decodes the weights again, so more rows decode them once, into memory.
+    // Each tile of rows decodes the weights again, so more rows decode them once, into memory.
+    MOST_DECODING_ROWS = 128,
     LONGEST_PROLOGUE = 8192,
     MOST_REPEATED_LOADS = 6, // For a value with several users.
     TABLE_GROWTH = 16,
@@ -25,6 +19,10 @@ enum {
 bool fusion_is_weight(const struct fusion *fusion, const struct ir_node *node) {
     unsigned flags = fusion->flags[node->id];
     return (flags & TENSOR_EVALUABLE) && (flags & TENSOR_HAS_DATA) && node->op != OP_VIEW && !cast_widens(node);
+}
+
+bool fusion_is_given(const struct fusion *fusion, const struct ir_node *node) {
+    return node->op == OP_INPUT || fusion_is_weight(fusion, node);
 }
 
 bool fusion_is_packed(const struct fusion *fusion, const struct ir_node *operand) {
@@ -56,7 +54,7 @@ bool fusion_is_plain_sum(const struct fusion *fusion, const struct ir_node *cont
            (index_is(sizes.free[0], 1) || index_is(sizes.free[1], 1));
 }
 
-static struct group *new_group(struct fusion *fusion, struct ir_node *root, const struct index_list *columns) {
+struct group *fusion_new_group(struct fusion *fusion, struct ir_node *root, const struct index_list *columns) {
     struct group *group = ARENA_NEW(fusion->arena, struct group);
     *group = (struct group){fusion->groups.count + 1, root, root->type->shape, columns};
     VECTOR_PUSH(fusion->arena, &fusion->groups, group);
@@ -95,11 +93,11 @@ static struct group *map_to_share(const struct fusion *fusion, const struct ir_n
     return has_room && last->rows == node->type->shape && plan_of(fusion, node)->latest < last->order ? last : NULL;
 }
 
-static void start_group(struct fusion *fusion, struct ir_node *root) {
+void fusion_start_group(struct fusion *fusion, struct ir_node *root) {
     const struct index_list *shape = root->type->shape;
     const struct index_list *columns = root->op == OP_REDUCE ? reduced_shape(root) : index_list_empty(shape->pool);
     struct group *group = map_to_share(fusion, root);
-    group = group ? group : new_group(fusion, root, columns);
+    group = group ? group : fusion_new_group(fusion, root, columns);
     plan_of(fusion, root)->starts = true;
     if (root->op == OP_REDUCE) {
         const struct index_list *whole = root->operands[0]->type->shape, *axes = index_identity(whole);
@@ -115,7 +113,7 @@ static void start_group(struct fusion *fusion, struct ir_node *root) {
 static void start_ordered_group(struct fusion *fusion, struct ir_node *root) {
     const struct index_list *shape = root->type->shape, *axes = index_identity(shape);
     int last = shape->count - 1;
-    struct group *group = new_group(fusion, root, index_list_slice(shape, last, 1));
+    struct group *group = fusion_new_group(fusion, root, index_list_slice(shape, last, 1));
     group->rows = index_list_slice(shape, 0, last);
     group->ordered = 1;
     plan_of(fusion, root)->starts = true;
@@ -124,98 +122,13 @@ static void start_ordered_group(struct fusion *fusion, struct ir_node *root) {
                               .column = axes->items[last]});
 }
 
-static bool is_given(const struct fusion *fusion, const struct ir_node *node) {
-    return node->op == OP_INPUT || fusion_is_weight(fusion, node);
-}
-
-static bool can_sink(const struct value_plan *plan) {
-    return plan->group && plan->membership != MEMBER_SPREAD && plan->group->sinks.count < MOST_GROUP_LOADS;
-}
-
-// Has the value's own kernel write it if it has one, else a new kernel. Returns that group's order.
-static int add_sink(struct fusion *fusion, struct sink sink) {
-    const struct value_plan *plan = plan_of(fusion, sink.value);
-    struct group *group =
-        can_sink(plan) ? plan->group : new_group(fusion, sink.value, index_list_empty(fusion->host.pool));
-    VECTOR_PUSH(fusion->arena, &group->sinks, sink);
-    return group->order;
-}
-
-// Where a concat's operand is some of the columns of a value that has a kernel, as keys are of a joint projection, that
-// kernel can write it. A conversion on the way is the store's own.
-static struct sink through_slice(const struct fusion *fusion, struct sink sink) {
-    const struct ir_node *view = sink.value;
-    if (view->op == OP_CAST && dtype_is_half(view->type->dtype) && view->operands[0]->type->dtype == DTYPE_F32)
-        view = view->operands[0];
-    if (view->op != OP_VIEW || plan_of(fusion, sink.value)->group || !can_sink(plan_of(fusion, view->operands[0])) ||
-        fusion->options->naive)
-        return sink;
-    const struct index_list *guards = index_list_empty(fusion->host.pool);
-    if (slice_invert(view, index_identity(view->operands[0]->type->shape), &guards))
-        return (struct sink){view->operands[0], sink.destination, sink.start, view};
-    return sink;
-}
-
-// Has each operand written to its slice of a concat; but for the first if the concat `grows` from it.
-static void write_parts(struct fusion *fusion, const struct ir_node *concat, bool grows) {
-    struct value_plan *plan = plan_of(fusion, concat);
-    const struct index *start = index_constant(fusion->host.pool, 0);
-    for (int i = 0; i < concat->operand_count; i++) {
-        struct sink sink = {concat->operands[i], concat, start};
-        int order = !grows ? add_sink(fusion, sink) : i ? add_sink(fusion, through_slice(fusion, sink)) : 0;
-        plan->latest = order > plan->latest ? order : plan->latest;
-        start = index_add(start, concat->operands[i]->type->shape->items[concat->integer]);
-    }
-    plan->assembled = true;
-    plan->cost = (struct inline_cost){0, 1, 1};
-}
-
-// A concat is written in place unless that takes more kernels than copying it would.
-static bool assemble(struct fusion *fusion, const struct ir_node *concat) {
-    struct value_plan *plan = plan_of(fusion, concat);
-    int copies = 0;
-    for (int i = 0; i < concat->operand_count; i++)
-        copies += !can_sink(plan_of(fusion, concat->operands[i]));
-    if (concat->op != OP_CONCAT || plan->group || plan->assembled || copies > 1 || fusion->options->naive)
-        return false;
-    write_parts(fusion, concat, false);
-    return true;
-}
-
-// A state's old part is already where its concat belongs. New parts with no kernel of their own may share one.
-static void grow_in_place(struct fusion *fusion, const struct ir_node *concat) {
-    for (int i = 1; i < concat->operand_count; i++) {
-        const struct value_plan *part = plan_of(fusion, concat->operands[i]);
-        if (!part->group && !part->assembled && !is_given(fusion, concat->operands[i]) &&
-            !through_slice(fusion, (struct sink){concat->operands[i]}).slice)
-            start_group(fusion, concat->operands[i]);
-    }
-    write_parts(fusion, concat, true);
-}
-
-// Data that is itself assembled, and has no other use, is assembled in the scatter's buffer.
-static void plan_scatter(struct fusion *fusion, struct ir_node *scatter) {
-    struct ir_node *data = scatter->operands[0];
-    struct value_plan *plan = plan_of(fusion, scatter);
-    if (fusion->users[data->id] == 1 && !is_given(fusion, data) && !fusion->options->naive &&
-        (data->op == OP_SCATTER || assemble(fusion, data)))
-        plan_of(fusion, data)->output = scatter;
-    else
-        add_sink(fusion, (struct sink){data, scatter});
-    struct group *group = new_group(fusion, scatter, index_list_empty(fusion->host.pool));
-    group->rows = scatter->operands[1]->type->shape;
-    group->scatters = true;
-    plan->latest = group->order;
-    plan->assembled = true;
-    plan->cost = (struct inline_cost){0, 1, 1};
-}
-
 static void put_in_memory(struct fusion *fusion, struct ir_node *node, enum reason need) {
     struct value_plan *plan = plan_of(fusion, node);
-    if (is_given(fusion, node) || plan->membership == MEMBER_SPREAD || plan->assembled || assemble(fusion, node))
+    if (fusion_is_given(fusion, node) || plan->membership == MEMBER_SPREAD || plan->assembled ||
+        fusion_assemble(fusion, node))
         return;
     if (!plan->group)
-        start_group(fusion, node);
+        fusion_start_group(fusion, node);
     plan->pinned = true;
     plan->need = need;
 }
@@ -244,117 +157,6 @@ static void add_up_costs(const struct fusion *fusion, const struct ir_node *node
     plan->cost.map_growth = largest > MOST_MAP_GROWTH ? largest : plan->cost.map_growth * largest;
 }
 
-static struct value_plan no_place(enum reason refusal) {
-    return (struct value_plan){MEMBER_OF_NONE, .refusal = refusal};
-}
-
-// Names the membership that a row and a column give a value, if any.
-static struct value_plan classify(const struct group *group, const struct ir_node *node, struct value_plan place) {
-    const struct index_list *shape = node->type->shape;
-    const struct index *rows = index_list_product(group->rows), *columns = index_list_product(group->columns);
-    const struct index *count = tensor_count(node), *zero = index_constant(shape->pool, 0);
-    place.membership = MEMBER_OF_NONE;
-    place.refusal = REASON_MAP;
-    if (place.row->size + (place.column ? place.column->size : 0) > IR_MAX_MAP_SIZE)
-        return place;
-    if (!place.column && count == rows) {
-        place.membership = index_invert(place.row, shape, zero) ? MEMBER_BY_ROW : MEMBER_OF_NONE;
-    } else if (group->columns->count && count == index_mul(rows, columns)) {
-        if (!place.column && node->op == OP_VIEW)
-            return (struct value_plan){MEMBER_SPREAD, .row = place.row};
-        place.column = place.column ? place.column : index_complement(place.row, shape);
-        // The row's digits must number the rows, or the two could share a value between them.
-        if (place.column && index_proves(index_less(place.column, columns), NULL) &&
-            index_invert(index_add(index_mul(place.row, columns), place.column), shape, zero))
-            place.membership = MEMBER_BY_ELEMENT;
-    }
-    return place;
-}
-
-static struct value_plan place_pointwise(const struct fusion *fusion, const struct group *group,
-                                         const struct ir_node *node) {
-    struct value_plan place = {MEMBER_OF_NONE};
-    for (int i = 0; i < node->operand_count; i++) {
-        const struct value_plan *operand = plan_of(fusion, node->operands[i]);
-        if (operand->latest < group->order)
-            continue;
-        if (operand->group != group)
-            return no_place(REASON_ELSEWHERE);
-        if ((place.row && place.row != operand->row) ||
-            (place.column && operand->column && place.column != operand->column))
-            return no_place(REASON_OPERANDS_DISAGREE);
-        place.row = operand->row;
-        place.column = operand->column ? operand->column : place.column;
-    }
-    return place.row ? classify(group, node, place) : no_place(REASON_ELSEWHERE);
-}
-
-static struct value_plan place_view(const struct fusion *fusion, const struct group *group,
-                                    const struct ir_node *node) {
-    const struct value_plan *operand = plan_of(fusion, node->operands[0]);
-    if (operand->group != group || node->access.guards->count)
-        return no_place(operand->group != group ? REASON_ELSEWHERE : REASON_PADS);
-    const struct index_list *coordinates = node->access.coordinates;
-    struct value_plan place =
-        classify(group, node,
-                 (struct value_plan){.row = index_at(operand->row, coordinates),
-                                     .column = operand->column ? index_at(operand->column, coordinates) : NULL});
-    int64_t growth = index_typical(tensor_count(node)) - index_typical(tensor_count(node->operands[0]));
-    place.refusal = growth > 0 ? REASON_REPEATS : growth < 0 ? REASON_TAKES_PART : place.refusal;
-    return place;
-}
-
-// A gather joins through its coordinates. Its data must be complete, so it comes from an earlier kernel.
-static struct value_plan place_gather(const struct fusion *fusion, const struct group *group,
-                                      const struct ir_node *node) {
-    bool fits = !is_product(group->root) && plan_of(fusion, node->operands[0])->latest < group->order;
-    return fits ? place_pointwise(fusion, group, node) : no_place(REASON_MOVES);
-}
-
-// A scan joins if it runs along the columns.
-static struct value_plan place_scan(const struct fusion *fusion, const struct group *group,
-                                    const struct ir_node *node) {
-    struct value_plan place = place_pointwise(fusion, group, node);
-    const struct index_list *shape = node->type->shape;
-    const struct index *along = index_identity(shape)->items[shape->count - 1];
-    bool fits = place.membership == MEMBER_BY_ELEMENT && place.column == along && !index_uses(place.row, along);
-    if (!fits)
-        return no_place(REASON_SCANS_ACROSS);
-    return group->ordered < IR_MOST_ORDERED ? place : no_place(REASON_GROUP_FULL);
-}
-
-// A second reduction joins if it runs over the same columns.
-static struct value_plan place_reduction(const struct fusion *fusion, const struct group *group,
-                                         const struct ir_node *node) {
-    const struct value_plan *operand = plan_of(fusion, node->operands[0]);
-    const struct index_list *axes = index_identity(node->operands[0]->type->shape);
-    if (operand->group != group || operand->membership != MEMBER_BY_ELEMENT)
-        return no_place(REASON_ACROSS_ROWS);
-    for (int i = node->type->shape->count; i < axes->count; i++)
-        if (index_uses(operand->row, axes->items[i]))
-            return no_place(REASON_OTHER_COLUMNS);
-    struct value_plan place = classify(group, node, (struct value_plan){.row = operand->row});
-    return place.membership == MEMBER_BY_ROW ? place : no_place(REASON_OTHER_COLUMNS);
-}
-
-static struct value_plan place_in(const struct fusion *fusion, const struct group *group, const struct ir_node *node) {
-    if (fusion->options->naive)
-        return no_place(REASON_NAIVE);
-    if (group->members.count >= MOST_MEMBERS || group->loads >= MOST_GROUP_LOADS)
-        return no_place(REASON_GROUP_FULL);
-    if (ir_op_has(node->op, IR_POINTWISE))
-        return place_pointwise(fusion, group, node);
-    if (node->op == OP_VIEW)
-        return place_view(fusion, group, node);
-    if (node->op == OP_GATHER)
-        return place_gather(fusion, group, node);
-    if (node->op == OP_SCAN)
-        return place_scan(fusion, group, node);
-    if (node->op == OP_SORT)
-        return no_place(REASON_SORTS);
-    return node->op == OP_REDUCE ? place_reduction(fusion, group, node) : no_place(REASON_MOVES);
-}
-
 static bool reads_member(const struct fusion *fusion, const struct group *group, const struct ir_node *node) {
     for (int i = 0; i < node->operand_count; i++)
         if (plan_of(fusion, node->operands[i])->group == group)
@@ -367,7 +169,7 @@ static bool join_latest_group(struct fusion *fusion, struct ir_node *node) {
     if (!latest)
         return false;
     struct group *group = fusion->groups.items[latest - 1];
-    struct value_plan place = place_in(fusion, group, node);
+    struct value_plan place = fusion_place(fusion, group, node);
     if (place.membership == MEMBER_OF_NONE) {
         // What only follows a refused value is kept out by that same refusal.
         if (reads_member(fusion, group, node))
@@ -387,7 +189,7 @@ static bool is_prologue(const struct fusion *fusion, const struct ir_node *produ
     const struct value_plan *plan = plan_of(fusion, node);
     if (fusion->options->naive || plan->group || !fusion_is_plain_sum(fusion, product))
         return false;
-    return (node->op == OP_CAST && is_given(fusion, node->operands[0])) ||
+    return (node->op == OP_CAST && fusion_is_given(fusion, node->operands[0])) ||
            (plan->feeds_vectors && plan->cost.operations <= MOST_PROLOGUE_OPERATIONS);
 }
 
@@ -444,23 +246,9 @@ static void plan_product(struct fusion *fusion, struct ir_node *node) {
     int first = node->op == OP_ATTENTION;
     for (int i = first; i < first + 2; i++)
         plan_factor(fusion, node, node->operands[i]);
-    start_group(fusion, node);
+    fusion_start_group(fusion, node);
     if (node->op == OP_CONTRACT)
         plan_of(fusion, node->operands[0])->first_product = plan_of(fusion, node)->group;
-}
-
-static void plan_output(struct fusion *fusion, const struct ir_node *output) {
-    struct ir_node *value = output->operands[0];
-    struct value_plan *plan = plan_of(fusion, value);
-    if (index_is(tensor_count(value), 0) || plan->output == output)
-        return;
-    if (!is_given(fusion, value) && (value->op == OP_SCATTER ? !plan->output : assemble(fusion, value))) {
-        plan->output = output;
-        return;
-    }
-    if (!plan->group && !plan->assembled && !is_given(fusion, value) && value->op != OP_VIEW)
-        start_group(fusion, value);
-    add_sink(fusion, (struct sink){value, output});
 }
 
 static bool is_short_total(const struct ir_node *node) {
@@ -498,7 +286,7 @@ static void plan_value(struct fusion *fusion, struct ir_node *node) {
     plan->need = !reduces && costs_too_much(fusion, node) ? REASON_TOO_COSTLY : REASON_READ_LATER;
     if (reduces || is_wanted || costs_too_much(fusion, node) ||
         (fusion->options->naive && node->operand_count && node->op != OP_VIEW))
-        start_group(fusion, node);
+        fusion_start_group(fusion, node);
 }
 
 static void find_vector_feeds(const struct fusion *fusion) {
@@ -535,15 +323,15 @@ void fusion_form_groups(struct fusion *fusion) {
     find_outputs(fusion);
     ir_for_nodes (node, fusion->graph->main.body) {
         if (node->op == OP_OUTPUT)
-            plan_output(fusion, node);
+            fusion_plan_output(fusion, node);
         else if (node->type->kind != IR_TENSOR)
             continue;
-        else if (is_given(fusion, node))
+        else if (fusion_is_given(fusion, node))
             plan_of(fusion, node)->cost = (struct inline_cost){0, 1, 1};
         else if (plan_of(fusion, node)->output)
-            grow_in_place(fusion, node);
+            fusion_grow_in_place(fusion, node);
         else if (node->op == OP_SCATTER)
-            plan_scatter(fusion, node);
+            fusion_plan_scatter(fusion, node);
         else if (is_product(node))
             plan_product(fusion, node);
         else

@@ -132,9 +132,7 @@ static int64_t main_address(const struct group_writer *self, const struct ir_nod
 
 // The axis of a member along which the kernel's reads, or its accumulators, lie closest together.
 static int quick_axis(const struct group_writer *self, const struct ir_node *member) {
-    static const int64_t zeros[INDEX_MAX_RANK];
-    const struct index_list *shape = member->type->shape,
-                            *origin = index_list_of_numbers(shape->pool, shape->count, zeros);
+    const struct index_list *shape = member->type->shape, *origin = origin_of(shape);
     int64_t start = main_address(self, member, origin), least = INT64_MAX;
     int best = -1;
     for (int axis = 0; axis < shape->count; axis++) {

@@ -31,11 +31,6 @@ static bool is_widened_byte(const struct ir_node *node) {
            (node->operands[0]->type->dtype == DTYPE_I8 || node->operands[0]->type->dtype == DTYPE_U8);
 }
 
-static const struct index_list *origin_of(const struct index_list *shape) {
-    static const int64_t zeros[INDEX_MAX_RANK];
-    return index_list_of_numbers(shape->pool, shape->count, zeros);
-}
-
 static struct spread spread_of(struct ir_builder *builder, struct ir_node *parameter, const struct index_list *at) {
     const struct index_list *none = index_list_empty(builder->pool);
     if (parameter->op == OP_CONSTANT)

@@ -44,7 +44,6 @@ static struct ir_node *copy_constant(struct ir_copier *copier, const struct ir_n
 
 // A sibling's weights as [columns, K...], or its bias as [columns].
 static struct ir_node *flat_part(struct ir_copier *copier, const struct sibling *sibling, bool bias) {
-    static const int64_t zeros[INDEX_MAX_RANK];
     struct ir_builder *builder = copier->builder;
     const struct ir_node *product = sibling->product, *source = bias ? sibling->bias : product->operands[1];
     const struct index_list *columns = columns_of(product), *whole = product->operands[1]->type->shape;
@@ -55,7 +54,7 @@ static struct ir_node *flat_part(struct ir_copier *copier, const struct sibling 
     if (!source)
         return ir_real(builder, ir_tensor_type(builder->context, product->type->dtype, shape), -0.0);
     const struct index_list *axes = index_identity(shape), *at = index_unflatten(axes->items[0], columns);
-    at = bias ? index_list_join(index_list_of_numbers(builder->pool, rows_of(product), zeros), at)
+    at = bias ? index_list_join(origin_of(index_list_slice(product->type->shape, 0, rows_of(product))), at)
               : index_list_join(at, index_list_slice(axes, 1, axes->count - 1));
     return ir_view(builder, copy_constant(copier, source), shape, at);
 }

@@ -54,13 +54,7 @@ static struct ir_node *narrow_concat(struct ir_copier *copier, const struct ir_n
                !(narrowing->flags[old->id] & TENSOR_STAYS_WIDE);
     for (int i = 0; i < old->operand_count; i++)
         can &= (narrowing->flags[old->operands[i]->id] & TENSOR_ACTIVATION) != 0;
-    if (!can)
-        return NULL;
-    struct ir_node node = ir_mapped(copier, old);
-    for (int i = 0; i < old->operand_count; i++)
-        node.operands[i] = ir_cast(copier->builder, node.operands[i], narrowing->dtype);
-    node.type = ir_with_dtype(copier->builder->context, old->type, narrowing->dtype);
-    return ir_cast(copier->builder, ir_emit(copier->builder, node), DTYPE_F32);
+    return can ? ir_cast(copier->builder, concat_converted(copier, old, narrowing->dtype), DTYPE_F32) : NULL;
 }
 
 static struct ir_node *narrow(struct ir_copier *copier, const struct ir_node *old) {

@@ -1,13 +1,14 @@
 // Inverts a view one of its operand's axes at a time.
 #include "lower/graph/slices.h"
 
+#include "lower/graph/tensors.h"
+
 const struct index_list *slice_invert(const struct ir_node *view, const struct index_list *at,
                                       const struct index_list **guards) {
-    static const int64_t zeros[INDEX_MAX_RANK];
     if (view->op != OP_VIEW || view->access.guards->count)
         return NULL;
     const struct index_list *shape = view->type->shape, *axes = index_identity(shape);
-    const struct index_list *origin = index_list_of_numbers(shape->pool, shape->count, zeros), *result = origin;
+    const struct index_list *origin = origin_of(shape), *result = origin;
     int readers[INDEX_MAX_RANK] = {0};
     for (int i = 0; i < at->count; i++) {
         const struct index *coordinate = view->access.coordinates->items[i], *first = index_at(coordinate, origin);

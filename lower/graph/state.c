@@ -27,15 +27,6 @@ static bool is_read_narrow(const struct ir_module *graph, const int *users, cons
     return has_cast && users[concat->id] == 2 && users[concat->operands[0]->id] == 1;
 }
 
-static struct ir_node *narrow_concat(struct ir_copier *copier, const struct ir_node *old, enum dtype dtype) {
-    struct ir_builder *builder = copier->builder;
-    struct ir_node node = ir_mapped(copier, old);
-    for (int i = 0; i < node.operand_count; i++)
-        node.operands[i] = ir_cast(builder, node.operands[i], dtype);
-    node.type = ir_with_dtype(builder->context, old->type, dtype);
-    return ir_emit(builder, node);
-}
-
 static struct ir_node *rewrite(struct ir_copier *copier, const struct ir_node *old) {
     const struct grower *grower = copier->state;
     struct ir_builder *builder = copier->builder;
@@ -62,7 +53,7 @@ static struct ir_node *rewrite(struct ir_copier *copier, const struct ir_node *o
         node.type = ir_with_dtype(builder->context, old->type, grower->graph->storage);
         return ir_emit(builder, node);
     }
-    return grower->is_narrowed[old->id] ? narrow_concat(copier, old, grower->graph->storage) : NULL;
+    return grower->is_narrowed[old->id] ? concat_converted(copier, old, grower->graph->storage) : NULL;
 }
 
 static bool find_growth(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,

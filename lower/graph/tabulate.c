@@ -19,23 +19,12 @@ struct tabulator {
     index_bindings maxima;
 };
 
-static void note_symbol(const struct index_atom *atom, void *found) {
-    *(bool *)found |= atom->kind == ATOM_SYMBOL;
-}
-
-static bool holds_symbol(const struct index_list *list) {
-    bool found = false;
-    for (int i = 0; i < list->count; i++)
-        index_visit(list->items[i], note_symbol, &found);
-    return found;
-}
-
 static bool is_positional(const struct ir_node *node) {
     switch (node->op) {
     case OP_LITERAL:
     case OP_CONSTANT: return true;
-    case OP_INDEX: return !holds_symbol(index_list_of(node->index->pool, 1, &node->index));
-    case OP_VIEW: return !holds_symbol(node->access.coordinates) && !holds_symbol(node->access.guards);
+    case OP_INDEX: return !holds_symbol(node->index);
+    case OP_VIEW: return !list_holds_symbol(node->access.coordinates) && !list_holds_symbol(node->access.guards);
     case OP_CONCAT: return index_is_constant(node->type->shape->items[node->integer]);
     default: return ir_op_has(node->op, IR_POINTWISE);
     }

@@ -17,6 +17,11 @@ const struct index *tensor_count(const struct ir_node *tensor) {
     return index_list_product(tensor->type->shape);
 }
 
+const struct index_list *origin_of(const struct index_list *shape) {
+    static const int64_t zeros[INDEX_MAX_RANK];
+    return index_list_of_numbers(shape->pool, shape->count, zeros);
+}
+
 struct ir_node *tensor_under_view(struct ir_node *tensor) {
     return tensor->op == OP_VIEW && !tensor->access.fill.integer ? tensor->operands[0] : tensor;
 }
@@ -28,6 +33,14 @@ bool view_expands(const struct ir_node *view) {
 
 bool cast_widens(const struct ir_node *node) {
     return node->op == OP_CAST && dtype_size(node->type->dtype) > dtype_size(node->operands[0]->type->dtype);
+}
+
+struct ir_node *concat_converted(struct ir_copier *copier, const struct ir_node *concat, enum dtype dtype) {
+    struct ir_node node = ir_mapped(copier, concat);
+    for (int i = 0; i < node.operand_count; i++)
+        node.operands[i] = ir_cast(copier->builder, node.operands[i], dtype);
+    node.type = ir_with_dtype(copier->builder->context, concat->type, dtype);
+    return ir_emit(copier->builder, node);
 }
 
 struct contraction_sizes contraction_sizes(const struct ir_node *contract) {
@@ -46,16 +59,27 @@ static void note_symbol(const struct index_atom *atom, void *found) {
     *(bool *)found |= atom->kind == ATOM_SYMBOL;
 }
 
+bool holds_symbol(const struct index *index) {
+    bool found = false;
+    index_visit(index, note_symbol, &found);
+    return found;
+}
+
+bool list_holds_symbol(const struct index_list *list) {
+    for (int i = 0; i < list->count; i++)
+        if (holds_symbol(list->items[i]))
+            return true;
+    return false;
+}
+
 static bool has_symbols(const struct ir_node *node) {
     bool found = false;
     for (int i = 0; i < node->type->shape->count; i++)
         found |= !index_is_constant(node->type->shape->items[i]);
     for (int i = 0; ir_ops[node->op].attributes[i].name; i++) {
         enum ir_attribute_kind kind = ir_ops[node->op].attributes[i].kind;
-        if (kind == IR_ATTRIBUTE_INDEX)
-            index_visit(node->attributes[i].index, note_symbol, &found);
-        for (int j = 0; kind == IR_ATTRIBUTE_INDICES && j < node->attributes[i].indices->count; j++)
-            index_visit(node->attributes[i].indices->items[j], note_symbol, &found);
+        found |= kind == IR_ATTRIBUTE_INDEX && holds_symbol(node->attributes[i].index);
+        found |= kind == IR_ATTRIBUTE_INDICES && list_holds_symbol(node->attributes[i].indices);
     }
     return found;
 }

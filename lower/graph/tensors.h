@@ -1,13 +1,17 @@
-// Facts about the tensors of a graph that several passes ask for.
+// What several passes ask of the tensors of a graph.
 #ifndef STAIR_LOWER_GRAPH_TENSORS_H
 #define STAIR_LOWER_GRAPH_TENSORS_H
 
-#include "ir/ir.h"
+#include "ir/builder.h"
 
 // Elements that may always be stored in place of their recipe.
 enum { SMALL_CONSTANT = 1 << 18 };
 
 const struct index *tensor_count(const struct ir_node *tensor);
+// The coordinates of a shape's first element.
+const struct index_list *origin_of(const struct index_list *shape);
+bool holds_symbol(const struct index *index);
+bool list_holds_symbol(const struct index_list *list);
 // The operand of a view that fills with zero, else the tensor itself.
 struct ir_node *tensor_under_view(struct ir_node *tensor);
 // Whether a view typically has several times as many elements as its operand: a broadcast or windows.
@@ -15,6 +19,8 @@ bool view_expands(const struct ir_node *view);
 
 // Whether a node is a cast to a larger type.
 bool cast_widens(const struct ir_node *node);
+// A concat's copy in another element type, to which each part is cast.
+struct ir_node *concat_converted(struct ir_copier *copier, const struct ir_node *concat, enum dtype dtype);
 const struct index_list *reduced_shape(const struct ir_node *reduce);
 // Roughly the instructions that one element of a node takes, its operands aside.
 int operation_cost(const struct ir_node *node);
@@ -37,10 +43,11 @@ enum tensor_flag {
     TENSOR_EVALUABLE = 1,  // Known at compile time, and cheap enough to compute then.
     TENSOR_HAS_DATA = 2,   // Comes from a literal, a source or an intricate formula.
     TENSOR_ACTIVATION = 4, // Comes from a contraction that runs on the GPU.
-    TENSOR_STAYS_WIDE =
-        8, // Reaches a norm, an output or a comparison of tensors before any contraction, or holds a huge constant.
-    TENSOR_DECODED =
-        16, // Known at compile time, but larger than the bytes that it comes from, so computed at each run.
+    // Reaches a norm, an output, a body's end or a comparison of tensors before any contraction, or holds a huge
+    // constant.
+    TENSOR_STAYS_WIDE = 8,
+    // Known at compile time, but larger than the bytes that it comes from, so computed at each run.
+    TENSOR_DECODED = 16,
 };
 
 unsigned char *tensor_flags(struct arena *arena, const struct ir_module *module);

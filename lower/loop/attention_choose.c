@@ -1,5 +1,6 @@
 // Picks attention's main loop, tiles, stages and splits, by a rough count of cycles.
 #include "lower/loop/attention.h"
+#include "lower/loop/attention_fit.h"
 #include "lower/loop/choice.h"
 #include "lower/loop/epilogue.h"
 
@@ -21,23 +22,32 @@ static const struct candidate {
 enum { STEP_LATENCY = 400, SPLIT_LATENCY = 2500, SPARE_BYTES = 1024, MOST_REGISTERS = 200, MOST_COPIES = 16 };
 
 // wgmma spans lines of 128 bytes, or takes one shorter line.
-static int pad_head(enum main_loop loop, struct axis_group head) {
-    int size = (int)axis_group_size(head)->high;
+static int pad_head(enum main_loop loop, const struct index *head) {
+    int size = (int)head->high;
     int step = loop == MAIN_LOOP_FMA ? 32 : loop == MAIN_LOOP_MMA ? 16 : size > 32 ? 64 : size > 16 ? 32 : 16;
     return size < step ? step : (size + step - 1) / step * step;
 }
 
-static int stages_that_fit(const struct tiler *tiler, const struct attention *problem,
-                           const struct attention_config *config) {
-    int size = dtype_size(problem->dtype);
+static int stages_that_fit(struct ir_target target, enum dtype dtype, const struct attention_config *config) {
+    int size = dtype_size(dtype);
     // The queries, the weights unless they stay in registers, and the epilogue's scratch.
     int fixed = config->queries *
                 (config->depth * size + (config->loop == MAIN_LOOP_FMA || size == 4 ? config->keys * size : 0));
     fixed += SPARE_BYTES + (config->loop == MAIN_LOOP_FMA ? 0
                             : config->tma                 ? config->queries * EPILOGUE_BYTES_PER_ROW
                                                           : 0);
-    return (tiler->target.shared_bytes - 2 * SPARE_BYTES - fixed) /
+    return (target.shared_bytes - 2 * SPARE_BYTES - fixed) /
            (config->keys * (config->depth + config->width) * size + SPARE_BYTES);
+}
+
+bool attention_fits_in_f32(struct ir_target target, const struct index *depth, const struct index *width) {
+    for (const struct candidate *candidate = candidates; candidate < candidates + COUNT_OF(candidates); candidate++) {
+        struct attention_config config = {candidate->loop, candidate->queries, candidate->keys,
+                                          pad_head(candidate->loop, depth), pad_head(candidate->loop, width)};
+        if (candidate->loop == MAIN_LOOP_FMA && stages_that_fit(target, DTYPE_F32, &config) > 0)
+            return true;
+    }
+    return false;
 }
 
 static bool fits_registers(const struct attention *problem, const struct attention_config *config) {
@@ -100,15 +110,15 @@ const struct attention_config *attention_choose(const struct tiler *tiler, const
         struct attention_config config = {loop,
                                           candidate->queries,
                                           candidate->keys,
-                                          pad_head(loop, problem->depth),
-                                          pad_head(loop, problem->width),
+                                          pad_head(loop, axis_group_size(problem->depth)),
+                                          pad_head(loop, axis_group_size(problem->width)),
                                           candidate->warps};
         config.tma = loop == MAIN_LOOP_WGMMA && problem->k.is_plain && problem->v.is_plain;
         config.budgets = config.tma && config.warps > 4;
         int wanted = tiler->options->contract.stages ? tiler->options->contract.stages
                      : loop == MAIN_LOOP_FMA         ? 2
                                                      : 4,
-            most = stages_that_fit(tiler, problem, &config);
+            most = stages_that_fit(tiler->target, problem->dtype, &config);
         // Overlapped steps hold two tiles of values at once.
         int fewest = config.tma ? 2 : 1;
         wanted = wanted < fewest ? fewest : wanted;

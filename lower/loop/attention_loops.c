@@ -37,23 +37,18 @@ static void share_queries(struct attention_schedule *self) {
     self->queries = share(self, ir_guarded(tiler->builder, tiler->site.guards, queries, (union scalar){0}));
 }
 
-static void fetch(struct attention_schedule *self, const struct index *step) {
+static void fetch(const struct feed *feed, const void *schedule, const struct index *step) {
+    const struct attention_schedule *self = schedule;
     const struct index *zero = index_constant(step->pool, 0), *tile = index_add(self->first_step, step);
     const struct index *tiles[][2] = {{tile, zero}, {zero, tile}};
     const struct index_list *guards = index_guard(index_list_empty(step->pool), index_less(step, self->steps));
-    feed_fetch(&self->feed, step, tiles, guards);
+    feed_fetch(feed, step, tiles, guards);
     if (self->config->tma)
         feed_fetch(&self->values, step, tiles + 1, guards);
 }
 
-static void fetch_first(struct attention_schedule *self, const struct index *count) {
-    struct tile_loop loop = tiler_open_loop(self->tiler, count, 0, NULL);
-    fetch(self, loop.counter);
-    tiler_close_loop(self->tiler, &loop, NULL);
-}
-
 void attention_produce(struct attention_schedule *self) {
-    fetch_first(self, self->steps);
+    feed_fetch_first(&self->feed, fetch, self, self->steps);
 }
 
 // total + a * b', where `a` is shared or in registers and `b` is a lane's tile.
@@ -111,10 +106,10 @@ static void plain_step(struct attention_schedule *self, const struct index *step
     struct ir_node *tiles[MOST_OPERANDS], *decay = NULL;
     int ahead = self->config->stages - 1;
     if (!ahead)
-        fetch(self, step);
+        fetch(&self->feed, self, step);
     feed_wait(&self->feed, step, ahead ? ahead - 1 : 0, tiles);
     if (ahead)
-        fetch(self, index_add_by(step, ahead));
+        fetch(&self->feed, self, index_add_by(step, ahead));
     struct ir_node *scores = multiply(self, self->queries, LANE_K, tiles[LANE_K], no_scores(self));
     struct ir_node *weights = as_operand(self, weigh(self, scores, step, clear, state, &decay));
     struct ir_node *total = softmax_by_row(self->tiler, state[SOFTMAX_TOTAL], decay);
@@ -181,7 +176,7 @@ void attention_accumulate(struct attention_schedule *self, struct ir_node **resu
     self->tiler->schedule = self;
     self->tiler->nested = scores_value;
     if (!self->config->tma && self->config->stages > 1)
-        fetch_first(self, index_constant(zero->pool, self->config->stages - 1));
+        feed_fetch_first(&self->feed, fetch, self, index_constant(zero->pool, self->config->stages - 1));
     share_queries(self);
     softmax_begin(self->tiler->builder, self->total_type, state);
     if (self->config->tma) {

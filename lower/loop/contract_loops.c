@@ -4,24 +4,19 @@
 #include <string.h>
 
 // Steps past the end copy zeros, which keeps the loop free of branches.
-static void fetch(struct contract_schedule *self, const struct contract_job *job, const struct index *step) {
+static void fetch(const struct feed *feed, const void *state, const struct index *step) {
+    const struct contract_job *job = state;
     const struct index *tiles[MOST_OPERANDS][2];
-    for (int i = 0; i < self->feed.count; i++) {
+    for (int i = 0; i < feed->count; i++) {
         tiles[i][ROW] = job->tile[i > 0];
         tiles[i][COLUMN] = index_add(job->first_step, step);
     }
     const struct index_list *guards = index_guard(index_list_empty(step->pool), index_less(step, job->steps));
-    feed_fetch(&self->feed, index_add(job->ring_start, step), tiles, guards);
-}
-
-static void fetch_first(struct contract_schedule *self, const struct contract_job *job, const struct index *count) {
-    struct tile_loop loop = tiler_open_loop(self->tiler, count, 0, NULL);
-    fetch(self, job, loop.counter);
-    tiler_close_loop(self->tiler, &loop, NULL);
+    feed_fetch(feed, index_add(job->ring_start, step), tiles, guards);
 }
 
 void contract_produce(struct contract_schedule *self, const struct contract_job *job) {
-    fetch_first(self, job, job->steps);
+    feed_fetch_first(&self->feed, fetch, job, job->steps);
 }
 
 // A decoded factor has no lane in the ring.
@@ -46,10 +41,10 @@ static void multiply(struct contract_schedule *self, struct ir_node *const *slic
 static void fma_loop(struct contract_schedule *self, const struct contract_job *job) {
     int ahead = self->config.stages - 1;
     struct ir_node *tiles[MOST_OPERANDS], *slices[MOST_OPERANDS];
-    fetch_first(self, job, index_constant(job->steps->pool, ahead));
+    feed_fetch_first(&self->feed, fetch, job, index_constant(job->steps->pool, ahead));
     struct tile_loop loop = tiler_open_loop(self->tiler, job->steps, self->problem.dot_count, self->totals);
     feed_wait(&self->feed, loop.counter, ahead - 1, tiles);
-    fetch(self, job, index_add_by(loop.counter, ahead));
+    fetch(&self->feed, job, index_add_by(loop.counter, ahead));
     for (int column = 0; column < self->config.depth; column += feed_slice_depth(&self->feed)) {
         read_slices(self, tiles, column, slices);
         multiply(self, slices, self->totals);
@@ -68,11 +63,11 @@ static struct ir_node *decode(struct contract_schedule *self, const struct contr
 static void decoding_loop(struct contract_schedule *self, const struct contract_job *job) {
     int ahead = self->config.stages - 1;
     struct ir_node *tiles[MOST_OPERANDS] = {0}, *slices[MOST_OPERANDS] = {0};
-    fetch_first(self, job, index_constant(job->steps->pool, ahead));
+    feed_fetch_first(&self->feed, fetch, job, index_constant(job->steps->pool, ahead));
     struct ir_node *carried[MOST_CARRIED] = {self->totals[0], decode(self, job, index_constant(job->steps->pool, 0))};
     struct tile_loop loop = tiler_open_loop(self->tiler, job->steps, 2, carried);
     feed_wait(&self->feed, loop.counter, ahead - 1, tiles);
-    fetch(self, job, index_add_by(loop.counter, ahead));
+    fetch(&self->feed, job, index_add_by(loop.counter, ahead));
     tiles[1] = feed_share(&self->feed, &self->feed.lanes[1], carried[1]);
     const struct index *next = index_min(index_add_by(loop.counter, 1), index_add_by(job->steps, -1));
     carried[1] = decode(self, job, tiler_let(self->tiler, next, job->steps));
@@ -91,7 +86,7 @@ static void mma_step(struct contract_schedule *self, const struct contract_job *
                      struct ir_node **carried) {
     int ahead = self->config.stages - 1, slice = feed_slice_depth(&self->feed);
     struct ir_node **tiles = carried + self->problem.dot_count, **slices = tiles + self->feed.count;
-    fetch(self, job, index_add_by(step, ahead));
+    fetch(&self->feed, job, index_add_by(step, ahead));
     for (int column = slice; column <= self->config.depth; column += slice) {
         struct ir_node *current[MOST_OPERANDS];
         memcpy((void *)current, (const void *)slices, sizeof current);
@@ -112,7 +107,7 @@ static void mma_loop(struct contract_schedule *self, const struct contract_job *
     int per_trip = is_short && job->steps->divisor % 2 == 0 && job->steps->low >= LONG_LOOP ? 2 : 1;
     struct ir_node *carried[MOST_CARRIED] = {0};
     memcpy((void *)carried, (const void *)self->totals, sizeof self->totals);
-    fetch_first(self, job, index_constant(job->steps->pool, ahead));
+    feed_fetch_first(&self->feed, fetch, job, index_constant(job->steps->pool, ahead));
     feed_wait(&self->feed, index_constant(job->steps->pool, 0), ahead - 1, carried + dots);
     read_slices(self, carried + dots, 0, carried + dots + self->feed.count);
     struct tile_loop loop =
@@ -129,7 +124,7 @@ static void wgmma_loop(struct contract_schedule *self, const struct contract_job
     int ahead = self->config.tma ? 0 : self->config.stages - 2, dots = self->problem.dot_count;
     struct ir_node *tiles[MOST_OPERANDS], **totals = self->totals;
     if (ahead)
-        fetch_first(self, job, index_constant(builder->pool, ahead));
+        feed_fetch_first(&self->feed, fetch, job, index_constant(builder->pool, ahead));
     for (int i = 0; i < dots; i++)
         totals[i] = ir_real(builder, ir_with_pending(builder->context, totals[i]->type, true), 0);
     struct tile_loop loop = tiler_open_loop(self->tiler, job->steps, dots, totals);
@@ -138,7 +133,7 @@ static void wgmma_loop(struct contract_schedule *self, const struct contract_job
     for (int i = 0; i < dots; i++)
         totals[i] = feed_multiply_async(&self->feed, tiles[0], tiles[1 + i], totals[i], true);
     if (ahead)
-        fetch(self, job, index_add_by(loop.counter, ahead));
+        fetch(&self->feed, job, index_add_by(loop.counter, ahead));
     totals[0] = feed_await(&self->feed, totals[0], dots);
     feed_release_if(&self->feed, index_add_by(step, -1), previous);
     tiler_close_loop(self->tiler, &loop, totals);

@@ -97,7 +97,7 @@ void feed_declare(struct feed *feed) {
                                                    .ring = {feed->stages, feed->tma, feed->tma ? feed->warps : 0}});
 }
 
-static void copy_tile(struct feed *feed, const struct feed_lane *lane, const struct index *const *tile,
+static void copy_tile(const struct feed *feed, const struct feed_lane *lane, const struct index *const *tile,
                       const struct index_list *guards, struct ir_node *slot) {
     struct tiler *tiler = feed->tiler;
     struct layout layout = for_lane(feed, lane, feed_moving_layout(slot->type, lane->operand->run, feed->warps));
@@ -111,7 +111,7 @@ static void copy_tile(struct feed *feed, const struct feed_lane *lane, const str
                              .access = {load.access.coordinates, load.access.guards, .layout = &layout}});
 }
 
-static void bulk_copy_tile(struct feed *feed, const struct feed_lane *lane, const struct index *const *tile,
+static void bulk_copy_tile(const struct feed *feed, const struct feed_lane *lane, const struct index *const *tile,
                            struct ir_node *slot) {
     int axis = lane->operand->axis;
     const struct index *origin[] = {index_mul_by(tile[axis], lane->shape.at[axis]),
@@ -122,7 +122,7 @@ static void bulk_copy_tile(struct feed *feed, const struct feed_lane *lane, cons
                              .access = {index_list_join(index_list_of(planes->pool, 2, origin), planes)}});
 }
 
-void feed_fetch(struct feed *feed, const struct index *step, const struct index *(*tiles)[2],
+void feed_fetch(const struct feed *feed, const struct index *step, const struct index *(*tiles)[2],
                 const struct index_list *guards) {
     struct ir_builder *builder = feed->tiler->builder;
     struct ir_node *slots = ir_acquire(builder, feed->ring, step);
@@ -133,6 +133,12 @@ void feed_fetch(struct feed *feed, const struct index *step, const struct index 
             copy_tile(feed, &feed->lanes[i], tiles[i], guards, ir_extract(builder, slots, i));
     }
     ir_emit(builder, (struct ir_node){OP_COMMIT, IR_OPERANDS(feed->ring)});
+}
+
+void feed_fetch_first(const struct feed *feed, feed_fetcher *fetch, const void *job, const struct index *count) {
+    struct tile_loop loop = tiler_open_loop(feed->tiler, count, 0, NULL);
+    fetch(feed, job, loop.counter);
+    tiler_close_loop(feed->tiler, &loop, NULL);
 }
 
 static const struct ir_type *decoded_type(const struct feed *feed, const struct feed_lane *lane) {

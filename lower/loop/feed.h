@@ -39,8 +39,11 @@ struct layout feed_moving_layout(const struct ir_type *shared, int run, int warp
 void feed_declare(struct feed *feed);
 // Starts the copies of one step. tiles[n] numbers lane n's tile along its rows and columns. Where `guards` fail a copy
 // gives zeros; TMA ignores them, and gives zeros outside the operand.
-void feed_fetch(struct feed *feed, const struct index *step, const struct index *(*tiles)[2],
+void feed_fetch(const struct feed *feed, const struct index *step, const struct index *(*tiles)[2],
                 const struct index_list *guards);
+// Has a schedule's `fetch` start the copies of each step below `count`.
+typedef void feed_fetcher(const struct feed *feed, const void *job, const struct index *step);
+void feed_fetch_first(const struct feed *feed, feed_fetcher *fetch, const void *job, const struct index *count);
 // A computed operand does not go round the ring. These compute one tile of it in registers, and put that where a
 // product can read it.
 struct ir_node *feed_decode(struct feed *feed, const struct feed_lane *lane, const struct index *const *tile);
