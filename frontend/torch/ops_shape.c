@@ -206,9 +206,12 @@ static struct tensor *import_diff(struct torch_node *node) {
     enum dtype dtype = DTYPE_NONE;
     for (int i = 0; i < 3; i++)
         dtype = given[i] ? torch_promote(node->builder, dtype, given[i]->dtype) : dtype;
-    for (int i = 0; i < 3; i++)
-        if (given[i])
-            parts[count++] = tensor_cast(given[i], dtype);
+    for (int i = 0; i < 3; i++) {
+        if (!given[i])
+            continue;
+        tensor_require_rank(given[i], given[1]->rank, given[1]->rank, "each part");
+        parts[count++] = tensor_cast(given[i], dtype);
+    }
     struct tensor *x = tensor_concat(count, parts, axis);
     const struct index_list *bounds = index_list_of_numbers(node->builder->pool, 4, (int64_t[]){1, INT64_MAX, 0, -1});
     int64_t times = torch_integer(node, "n", 1);

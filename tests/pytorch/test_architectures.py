@@ -42,7 +42,7 @@ ARCHITECTURES = {
     ),
     "Gemma2ForCausalLM": ("transformers", GROUPED | {"head_dim": 16, "sliding_window": 4}),
     "Qwen3ForCausalLM": ("transformers", GROUPED | {"head_dim": 16}),
-    "MixtralModel": ("transformers", GROUPED | {"num_local_experts": 4}),
+    "MixtralModel": ("transformers", GROUPED | {"num_local_experts": 4, "experts_implementation": "batched_mm"}),
     "MambaModel": ("transformers", {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 1, "use_cache": False}),
 }
 

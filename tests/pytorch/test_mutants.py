@@ -2,18 +2,18 @@
 
 import copy
 import random
-from contextlib import suppress
+import re
 from functools import cache
 
 import pytest
 
 from tests.frontend.test_mutants import INTEGERS, REALS
 from tests.frontend.tool import RefusedError, import_model
-from tests.pytorch.archives import CONSTANTS, MODEL, WEIGHTS, graph_of, program, size, symbol, unpack, write
+from tests.pytorch.archives import CONSTANTS, MODEL, WEIGHTS, graph_of, meta, program, size, symbol, unpack, write
 from tests.pytorch.cases import COMPILED, EVALUATED
 from tests.pytorch.programs import Program
 
-TYPES = [1, 2, 4, 5, 6, 7, 8, 12, 13, 29]
+TYPES = {"u8": 1, "i8": 2, "i32": 4, "i64": 5, "f16": 6, "f32": 7, "f64": 8, "bool": 12, "bf16": 13, "f8e4m3fn": 29}
 ARGUMENTS = [{"as_none": True}, {"as_ints": []}, {"as_ints": [1] * 30}, {"as_tensors": []}, {"as_string": ""}]
 ARGUMENTS += [{"as_int": 1}, {"as_float": 0.5}, {"as_bool": True}, {"as_complex": {}}]
 
@@ -61,17 +61,17 @@ def mutate_number(rng, arguments):
         parent[key] = rng.choice({int: INTEGERS, float: REALS, bool: [True, False]}[type(parent[key])])
 
 
-def mutate_type(rng, meta):
-    sizes, action = meta["sizes"], rng.random()
+def mutate_type(rng, record):
+    sizes, action = record["sizes"], rng.random()
     if action < 0.2:
-        meta["dtype"] = rng.choice(TYPES)
+        record["dtype"] = rng.choice(list(TYPES.values()))
     elif action < 0.35 or not sizes:
         sizes += [size(1)] * rng.choice([1, 1, 24 - len(sizes)])
     elif action < 0.55:
         del sizes[rng.randrange(len(sizes)) :]
     else:
         sizes[rng.randrange(len(sizes))] = size(symbol(rng.choice("nm")) if action < 0.75 else rng.choice(INTEGERS))
-    meta["strides"] = (meta["strides"] + [size(1)] * len(sizes))[: len(sizes)]
+    record["strides"] = (record["strides"] + [size(1)] * len(sizes))[: len(sizes)]
 
 
 def mutant(seed):
@@ -98,11 +98,20 @@ def mutant(seed):
     return {MODEL: program(graph) | {"range_constraints": ranges}, WEIGHTS: {"config": {}}, CONSTANTS: {"config": {}}}
 
 
+def is_accepted(folder, entries):
+    """A mutation often changes a result's type, so the record is made to agree, and the verifier sees the graph."""
+    for _ in range(4):
+        try:
+            return bool(import_model(write(folder, entries)))
+        except RefusedError as error:
+            found = re.search(r'records "(\w+)" as .* comes out as (\w+) \[(.*)\]', str(error))
+        if not found or found[2] not in TYPES:
+            break
+        rank = len(re.sub(r"\(.*\)", "", found[3]).split(",")) if found[3] else 0
+        graph_of(entries)["tensor_values"][found[1]] = meta(["Unknown()"] * rank, [1] * rank, dtype=TYPES[found[2]])
+    return False
+
+
 @pytest.mark.parametrize("count", [1000, pytest.param(20_000, marks=pytest.mark.full)])
 def test_mutants(tmp_path, count):
-    accepted = 0
-    for seed in range(count):
-        with suppress(RefusedError):
-            import_model(write(tmp_path, mutant(seed)))
-            accepted += 1
-    assert count / 10 < accepted < count * 4 / 5
+    assert count / 5 < sum(is_accepted(tmp_path, mutant(seed)) for seed in range(count)) < count * 4 / 5
