@@ -37,6 +37,9 @@ struct object {
     bool is_fast, is_broken, is_crowded;
 };
 
+// For a test in the same process to read.
+int mock_instantiations;
+
 static struct object objects[MOST_OBJECTS];
 static int64_t host_time, device_time, busy_time;
 
@@ -130,6 +133,7 @@ CUresult cuGraphAddKernelNode_v2(CUgraphNode *node, CUgraph graph, const CUgraph
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
     CUresult result = REAL(cuGraphInstantiateWithFlags)(executable, graph, flags);
+    mock_instantiations++;
     if (result == CUDA_SUCCESS)
         *find(*executable) = (struct object){*executable, find(graph)->time};
     return result;

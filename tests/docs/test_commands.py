@@ -12,12 +12,35 @@ from onnx import helper, numpy_helper
 from tests.cli.models import FLOAT, save_model
 
 ROOT = Path(__file__).parents[2]
+# tests/custom runs the commands of the first, and test_pages.py that of the second.
+ELSEWHERE = {"docs/extending.md", "docs/architecture.md"}
 
 
 def commands_of(page):
     blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
     lines = "".join(blocks).replace("\\\n", " ").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("stair ")]
+
+
+def pages():
+    every = [str(page.relative_to(ROOT)) for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]]
+    return [page for page in every if page not in ELSEWHERE and commands_of(page)]
+
+
+def save_stand_ins():
+    """For the real networks: only their names for inputs, dimensions and nodes."""
+    relu = [helper.make_node("Relu", ["x"], ["y"])]
+    save_model(Path("bert.onnx"), relu, {"x": (FLOAT, ["batch", "seq"])}, ["y"])
+    save_model(Path("resnet.onnx"), relu, {"x": (FLOAT, [None, 3, 224, 224])}, ["y"])
+    nodes = [helper.make_node("Concat", ["past_0", "x"], ["present_0"], axis=0), *relu]
+    save_model(
+        Path("llama.onnx"), nodes, {"x": (FLOAT, ["new", 8]), "past_0": (FLOAT, ["past", 8])}, ["y", "present_0"]
+    )
+    nodes = [
+        helper.make_node("Neg", ["x"], ["t"], name="0.DenseReluDense.wo"),
+        helper.make_node("MatMul", ["t", "x"], ["y"], name="node_MatMul_12"),
+    ]
+    save_model(Path("t5.onnx"), nodes, {"x": (FLOAT, [8, 8])}, ["y"])
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +52,7 @@ def _the_files_that_the_manual_names(tmp_path, monkeypatch):
     save_model(Path("golden_folder/model.onnx"), nodes, {"x": (FLOAT, ["batch", 16])}, ["y"], {"w": w})
     for name in ("model.onnx", "net.onnx"):
         shutil.copy("golden_folder/model.onnx", name)
+    save_stand_ins()
     np.save("input.npy", x)
     data = Path("golden_folder/test_data_set_0")
     data.mkdir()
@@ -36,12 +60,14 @@ def _the_files_that_the_manual_names(tmp_path, monkeypatch):
         (data / name).write_bytes(numpy_helper.from_array(array).SerializeToString())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cli.md", "docs/inspect.md", "docs/linking.md"])
+@pytest.mark.parametrize("page", pages())
 def test_commands(stair, page):
-    commands = commands_of(page)
-    assert commands
-    for words in commands:
+    for words in commands_of(page):
         # Tuning alone refuses to work without a GPU.
         stair(*words, *["--rehearse", "--device", "emu"] * (words[0] == "tune"))
         for flag in {"-o", "--html", "--depfile"} & set(words):
             assert Path(words[words.index(flag) + 1]).exists()
+
+
+def test_the_commands_are_found():
+    assert {"README.md", "docs/cli.md", "docs/shapes.md"} <= set(pages())

@@ -23,7 +23,29 @@ def test_architecture_excerpts(stair, tmp_path, level):
     assert [line for line in quoted if line != "..." and line not in emitted] == []
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)", page.read_text())
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[(\w+\.md)\]", PAGES[0].read_text(), re.MULTILINE)
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
+def test_the_count_of_backend_tests():
+    count = len((ROOT / "tests/conformance/passing.txt").read_text().split())
+    assert f"| {count:,} |" in PAGES[0].read_text()
+    assert f"{count:,} pass" in (ROOT / "docs/operators.md").read_text()

@@ -1,12 +1,17 @@
 """State that stays on the device: caches that grow in place, and states that each run replaces."""
 
 import gc
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import stair
+from tests.cli.mock_gpu import mock_gpu
 from tests.golden.ranged import normal, save_model
+from tests.harness.command import ROOT
 from tests.harness.golden import DEVICE, MAX_ERROR, ON_EMULATOR, can_run
 from tests.harness.oracle import load_oracle
 from tests.harness.tensors import assert_near
@@ -201,3 +206,21 @@ def test_the_projection_stores_the_new_keys_and_values(cached):
     arms = cached.describe()["variants"][0]["arms"]
     assert arms[0]["range"] == "b = 1, new = 1"
     assert {arm["launches"] for arm in arms} == {2}
+
+
+DECODING = """import ctypes, sys, numpy, stair
+session = stair.load(sys.argv[1], "cuda").session()
+for new in [200] + [1] * 100:
+    session(numpy.ones((1, new, 64), numpy.float32))
+print(session.state_shapes()["past_k"][2], ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "mock_instantiations").value)
+"""
+
+
+def test_a_hundred_compiled_steps_instantiate_at_most_three_graphs(attention, build, tmp_path):
+    """With tensor maps, and a cache long enough that its keys are split between ever more blocks."""
+    options = {"dims": {"b": 1, "new": (1, 256), "past": (0, 1024)}, "arch": "sm_90", "precision": "f16", **QUICK}
+    stair.compile(attention, state=CACHE, **options).save(path := tmp_path / "model.stair")
+    variables = {**os.environ, **mock_gpu(build, "sm_90"), "PYTHONPATH": str(ROOT / "python")}
+    length, graphs = map(int, subprocess.check_output([sys.executable, "-c", DECODING, path], env=variables).split())
+    assert length == 300
+    assert 1 <= graphs <= 3
