@@ -45,7 +45,8 @@ def export(network: Any, path: Path) -> None:
         cache = network(torch.zeros(1, 5, dtype=torch.long), use_cache=True).past_key_values
     past = [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
     names = [f"{kind}_{layer}" for layer in range(len(cache.layers)) for kind in ("keys", "values")]
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         torch.onnx.export(
             Step(network).eval(),
             (torch.zeros(1, 3, dtype=torch.long), past),

@@ -38,15 +38,15 @@ static void *read_file(const char *path, size_t bytes) {
 
 static void *set_input(stair_executor *executor, int index, const stair_tensor_info *input, const char *path) {
     const int64_t *shape = stair_tensor_shape(input);
-    size_t bytes = stair_dtype_size(stair_tensor_dtype(input));
+    size_t count = 1;
     for (int axis = 0; axis < stair_tensor_rank(input); axis++) {
         if (shape[axis] < 0) {
             fprintf(stderr, "run_model: the shape of %s is not fixed\n", stair_tensor_name(input));
             exit(1);
         }
-        bytes *= (size_t)shape[axis];
+        count *= (size_t)shape[axis];
     }
-    void *data = read_file(path, bytes);
+    void *data = read_file(path, stair_dtype_bytes(stair_tensor_dtype(input), count));
     check(stair_executor_set_input(executor, index, stair_tensor_dtype(input), stair_tensor_rank(input), shape, data,
                                    STAIR_HOST));
     return data;
@@ -90,7 +90,8 @@ int main(int count, char **arguments) {
 
     for (int i = 0; i < outputs; i++) {
         const stair_tensor_info *output = stair_model_output(model, i);
-        check(stair_executor_output_shape(executor, i, NULL, &bytes));
+        // Where the data decides a size, this is less than the memory that the output needed.
+        check(stair_executor_result_shape(executor, i, NULL, &bytes));
         if (stair_tensor_dtype(output) == STAIR_F32 && bytes > 0)
             print_largest(output, data[inputs + i], bytes / sizeof(float));
     }

@@ -43,13 +43,11 @@ def save_stand_ins():
     save_model(Path("t5.onnx"), nodes, {"x": (FLOAT, [8, 8])}, ["y"])
 
 
-@pytest.fixture(autouse=True)
-def _the_files_that_the_manual_names(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def save_the_files_that_the_manual_names(rows):
     random = np.random.default_rng(0)
     x, w = random.normal(size=(1, 16)).astype(np.float32), random.normal(size=(16, 16)).astype(np.float32)
     nodes = [helper.make_node("MatMul", ["x", "w"], ["product"]), helper.make_node("Relu", ["product"], ["y"])]
-    save_model(Path("golden_folder/model.onnx"), nodes, {"x": (FLOAT, ["batch", 16])}, ["y"], {"w": w})
+    save_model(Path("golden_folder/model.onnx"), nodes, {"x": (FLOAT, [rows, 16])}, ["y"], {"w": w})
     for name in ("model.onnx", "net.onnx"):
         shutil.copy("golden_folder/model.onnx", name)
     save_stand_ins()
@@ -61,8 +59,11 @@ def _the_files_that_the_manual_names(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", pages())
-def test_commands(stair, page):
-    for words in commands_of(page):
+def test_commands(stair, tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    commands = commands_of(page)
+    save_the_files_that_the_manual_names("batch" if any("--dim" in words for words in commands) else 1)
+    for words in commands:
         # Tuning alone refuses to work without a GPU.
         stair(*words, *["--rehearse", "--device", "emu"] * (words[0] == "tune"))
         for flag in {"-o", "--html", "--depfile"} & set(words):

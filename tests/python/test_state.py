@@ -217,7 +217,7 @@ print(session.state_shapes()["past_k"][2], ctypes.c_int.in_dll(ctypes.CDLL("libc
 
 
 def test_a_hundred_compiled_steps_instantiate_at_most_three_graphs(attention, build, tmp_path):
-    """With tensor maps, and a cache long enough that its keys are split between ever more blocks."""
+    """The prompt and the steps take different arms, and the cache is long enough for its keys to be split."""
     options = {"dims": {"b": 1, "new": (1, 256), "past": (0, 1024)}, "arch": "sm_90", "precision": "f16", **QUICK}
     stair.compile(attention, state=CACHE, **options).save(path := tmp_path / "model.stair")
     variables = {**os.environ, **mock_gpu(build, "sm_90"), "PYTHONPATH": str(ROOT / "python")}
