@@ -15,6 +15,8 @@ def leaves(value: Any, route: Route = (), stops: Container[Route] = ()) -> Itera
     """What dicts, lists, tuples and dataclasses hold, at any depth but not below `stops`."""
     if route in stops:
         yield route, value
+    elif isinstance(value, tuple) and hasattr(value, "_asdict"):
+        yield from leaves(value._asdict(), route, stops)
     elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from leaves(item, (*route, key), stops)

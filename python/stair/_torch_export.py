@@ -3,7 +3,8 @@
 import dataclasses
 import inspect
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,19 @@ def _flatten_result(module: torch.nn.Module, arguments: Any, result: Any) -> tup
             hint = "; for a model of transformers, put use_cache=False among the examples" if "Cache" in kind else ""
             raise CompileError(f"the module returns a {kind}, but a compiled model gives only tensors{hint}")
     return tuple(flat)
+
+
+@contextmanager
+def _sequences_left_open(is_wanted: bool) -> Iterator[None]:
+    """torch.export unrolls an LSTM or a GRU to find its shapes, which fixes the length, unless told to loop."""
+    with ExitStack() as stack:
+        if is_wanted:
+            with suppress(ImportError, AttributeError):  # Earlier releases cannot.
+                from torch.export import _patches
+
+                stack.enter_context(_patches.register_lstm_while_loop_decomposition())
+                stack.enter_context(_patches.register_gru_while_loop_decomposition())
+        yield
 
 
 class Examples:
@@ -121,14 +135,22 @@ def export(
     if axes:
         dynamic_shapes = examples.open(axes)
     try:
-        with exporting, torch.no_grad(), module.register_forward_hook(_flatten_result):
+        with (
+            exporting,
+            _sequences_left_open(dynamic_shapes is not None),
+            torch.no_grad(),
+            module.register_forward_hook(_flatten_result),
+        ):
             program = torch.export.export(
                 module, examples.given, examples.named, dynamic_shapes=dynamic_shapes, strict=False
             )
     except UserError as error:
         if not axes or error.error_type is not UserErrorType.CONSTRAINT_VIOLATION:
             raise
-        raise InputError("the module fixes a size that has a range; every input that shares it needs one") from error
+        problem = "tracing the module fixed a size that has a range"
+        raise InputError(
+            f"{problem}: either its code needs that size, or an input that shares it has no range"
+        ) from error
     return program, examples.signature(program)
 
 

@@ -212,7 +212,8 @@ DECODING = """import ctypes, sys, numpy, stair
 session = stair.load(sys.argv[1], "cuda").session()
 for new in [200] + [1] * 100:
     session(numpy.ones((1, new, 64), numpy.float32))
-print(session.state_shapes()["past_k"][2], ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "mock_instantiations").value)
+graphs = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "mock_instantiations")
+print(session.state_shapes()["past_k"][2], graphs.value)
 """
 
 

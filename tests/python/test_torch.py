@@ -2,12 +2,14 @@
 
 import pickle
 import warnings
+from collections import namedtuple
 from dataclasses import dataclass
 
 import pytest
 import torch
 from torch import nn
 from torch.export import Dim
+from torch.utils._pytree import tree_leaves
 
 import stair
 from stair._compiler import Compiler
@@ -79,6 +81,22 @@ def test_a_model_is_called_as_its_module_is():
         model(pair=[x, y, z], byName={"key": z})
 
 
+def test_a_named_tuple_names_its_inputs():
+    pair = namedtuple("pair", "first second")
+    model = stair.compile(nn.Identity(), [pair(random(2), random(3))], dims={"input_first.0": (1, 8)}, **OPTIONS)
+    assert_close(model(given := pair(random(5), random(3))), tuple(given))
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:The tensor attributes", "ignore::FutureWarning")
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_takes_any_length(layer):
+    module = layer(4, 3, batch_first=True, bidirectional=True).eval().to(PLACE)
+    model = stair.compile(module, random(2, 5, 4), shapes={"input": ((1, 4), (1, 9), 4)}, **OPTIONS)
+    for x in random(3, 9, 4), random(1, 1, 4):
+        assert_close(model(x), tuple(tree_leaves(module(x))))
+
+
 def test_a_result_that_is_no_tensor_is_named():
     module = nn.Identity()
     module.register_forward_hook(lambda *_: type("DynamicCache", (), {})())
@@ -88,7 +106,7 @@ def test_a_result_that_is_no_tensor_is_named():
 
 def test_a_failed_export_leaves_the_examples_fit_for_the_next():
     x, y = random(3), random(3)
-    with pytest.raises(stair.InputError, match="every input that shares it"):
+    with pytest.raises(stair.InputError, match="an input that shares it has no range"):
         stair.compile(Pair(), (x, y), dims={"x.0": (1, 8)}, **OPTIONS)
     assert stair.compile(Pair(), (x, y), **OPTIONS).inputs[0].shape == (3,)
 
