@@ -16,7 +16,7 @@ from tests.harness.command import ROOT, build_folder
 MAX_BYTES = 40_000_000
 SOURCES = ["pyproject.toml", "scripts/common.sh", "scripts/gpu-check", "tests/conftest.py"]
 PROGRAMS = ["stair", "classify_image"]
-TEST_FOLDERS = ["calibration", "cases", "examples", "golden", "gpu_check", "harness", "python", "random"]
+TEST_FOLDERS = ["calibration", "cases", "examples", "golden", "gpu_check", "harness", "python", "quantized", "random"]
 # All pure Python, so they suit whichever Python is there.
 TEST_RUNNER = ["pytest", "pytest-xdist", "execnet", "iniconfig", "packaging", "pluggy", "pygments"]
 SYSTEM_LIBRARIES = re.compile(r"(ld-linux.*|lib(c|dl|m|pthread|rt))\.so\.\d+")

@@ -22,6 +22,7 @@ from tests.harness.command import ROOT
 
 STAGE_SECONDS, GRACE_SECONDS, COMMAND_SECONDS = 500, 20, 180
 MAX_WORKERS = 12  # each holds a CUDA context, and perhaps PyTorch
+QUICK = " -m 'not full'"
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,14 @@ class Timing:
     tuned: bool = False
 
 
+def golden(*names: str) -> str:
+    return " ".join(f"golden/test_{name}.py" for name in names)
+
+
 def sanitizer(tool: str, count: int) -> Stage:
     # A cubin that does not load is an API error, and the runtime's ordinary way to the PTX.
     wrapper = f"compute-sanitizer --tool {tool} --report-api-errors no --error-exitcode 99"
-    files = " ".join(f"golden/test_{name}.py" for name in ("gemm", "convolution", "fusion", "pitfalls"))
+    files = golden("gemm", "convolution", "fusion", "pitfalls", "scan", "sort", "scatter")
     selection = f"{files} -k 'not 50257 and not 65535 and not machine_code' --sample {count}"
     return Stage(f"a sample of the kernels under compute-sanitizer's {tool}", selection, wrapper)
 
@@ -49,23 +54,23 @@ def sanitizer(tool: str, count: int) -> Stage:
 # In the order of what they are worth: whether the emulator was right, then whether the compiler is.
 TESTS = {
     "calibration": Stage("the emulator's calibration kernels", "calibration/test_kernels.py"),
-    "contractions": Stage("bit-exact GEMM and convolution", "golden/test_gemm.py golden/test_convolution.py"),
-    "pitfalls": Stage(
-        "the pitfalls, their neighbours, and fusion",
-        "golden/test_pitfalls.py golden/test_neighbours.py golden/test_fusion.py",
-    ),
+    "contractions": Stage("bit-exact GEMM and convolution", golden("gemm", "convolution")),
+    "attention": Stage("attention, and every schedule's candidates", golden("attention", "candidates") + QUICK),
+    "pitfalls": Stage("the pitfalls, their neighbours, and fusion", golden("pitfalls", "neighbours", "fusion")),
+    "graphs": Stage("whole graphs and their blocks", golden("whole_graph", "blocks", "keep_f32") + QUICK),
+    "order": Stage("scans, sorts and scatters", golden("scan", "sort", "scatter")),
+    "shapes": Stage("ranges and control flow", golden("ranges", "arms", "control", "recurrent", "selection") + QUICK),
+    "quantized": Stage("narrow types and integer products", "quantized" + QUICK),
     "export": Stage("exporting the zoo, which later stages otherwise do as they go", "cases/test_exports.py"),
     "zoo": Stage("the tiny networks", "golden/test_zoo.py -k 'not full_size'"),
     "full": Stage("full-size ResNet-50 and BERT-base", "golden/test_zoo.py -k full_size"),
-    "artifacts": Stage(
-        "architectures, IR levels and reproducibility",
-        "golden/test_architectures.py golden/test_levels.py golden/test_reproducible.py",
-    ),
+    "artifacts": Stage("architectures, levels and reproducibility", golden("architectures", "levels", "reproducible")),
     "python": Stage(
         "PyTorch's CUDA tensors with no copy, on its streams and in its graphs; DLPack; torch.compile",
         "python/test_torch_cuda.py python/test_torch.py python/test_torch_backend.py python/test_dlpack.py",
     ),
     "examples": Stage("the examples, on pretrained models", "examples"),
+    "vision": Stage("torchvision's classifiers and detectors", golden("families", "detectors")),
     "random": Stage("random graphs", "random/test_graphs.py --sample 500"),
     "memcheck": sanitizer("memcheck", 200),
     "racecheck": sanitizer("racecheck", 100),

@@ -10,6 +10,7 @@ import pytest
 
 from tests.gpu_check.bundle import write_bundle, write_models
 from tests.gpu_check.stages import TESTS, TIMINGS
+from tests.harness.command import ROOT
 
 # Stands in for compute-sanitizer, which needs a GPU: notes the tool, and runs the command that follows the options.
 SANITIZER = """#!/bin/sh
@@ -47,8 +48,21 @@ def gpu_check(unpacked, tmp_path):
     return call
 
 
-def test_every_quick_stage(gpu_check, tmp_path):
-    stages = [name for name in TESTS if name != "full"]
+def test_the_bundle_holds_every_golden_test_that_needs_no_network_or_huge_file(unpacked):
+    paths = {word for stage in TESTS.values() for word in stage.selection.split() if (ROOT / "tests" / word).exists()}
+    left_out = {path.name for path in (ROOT / "tests" / "golden").glob("test_*") if f"golden/{path.name}" not in paths}
+    assert left_out == {"test_big.py", "test_pretrained.py", "test_scale.py"}
+    command = [sys.executable, "-m", "pytest", "--collect-only", "-q", *(f"tests/{path}" for path in sorted(paths))]
+    environment = {**os.environ, "PYTHONPATH": str(unpacked), "STAIR_BUILD": str(unpacked / "build")}
+    result = subprocess.run(command, cwd=unpacked, env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout[-3000:]
+
+
+EVERY_QUICK_STAGE = pytest.param([name for name in TESTS if name not in ("full", "vision")], marks=pytest.mark.full)
+
+
+@pytest.mark.parametrize("stages", [["shapes", "memcheck", "racecheck"], EVERY_QUICK_STAGE])
+def test_stages(gpu_check, tmp_path, stages):
     status, report, counts = gpu_check(*stages, "--pytest=--sample 2 -m 'not full'")
     assert (status, counts) == (0, dict.fromkeys(stages, (2, 0))), report
     assert "says nothing about a GPU" in report
@@ -56,9 +70,10 @@ def test_every_quick_stage(gpu_check, tmp_path):
 
 
 @pytest.mark.full
-def test_the_full_size_stage(gpu_check):
-    status, report, counts = gpu_check("full", "--pytest=--sample 1")
-    assert (status, counts) == (0, {"full": (1, 0)}), report
+@pytest.mark.parametrize("stage", ["full", "vision"])
+def test_a_full_size_stage(gpu_check, stage):
+    status, report, counts = gpu_check(stage, "--pytest=--sample 1")
+    assert (status, counts) == (0, {stage: (1, 0)}), report
 
 
 def assert_untimed(report, rows):
@@ -76,6 +91,7 @@ def test_timing_stages(gpu_check, tmp_path):
     assert len(list((tmp_path / "out" / "tuning").iterdir())) == 1
 
 
+@pytest.mark.full
 def test_timing_a_network(gpu_check):
     status, report, counts = gpu_check("time_resnet50", "--only=batch 1")
     assert (status, counts) == (0, {"time_resnet50": (1, 0)}), report
