@@ -133,6 +133,12 @@ axis_set onnx_axis_set(const struct onnx_node *node, int input, int rank) {
     return set;
 }
 
+void onnx_require_form(const struct onnx_node *node, const char *name, int input, int since) {
+    if (node->opset < since ? node->inputs[input] != NULL : onnx_any_attribute(node, name) != NULL)
+        tensor_fail(node->builder, "in opset %d, `%s` must be an %s", node->opset, name,
+                    node->opset < since ? "attribute" : "input");
+}
+
 bool onnx_wants_output(const struct onnx_node *node, int output) {
     return output < node->output_count && *node->proto->output[output];
 }

@@ -138,6 +138,8 @@ int64_t onnx_fixed(const struct onnx_node *node, const struct index *item, const
 const int *onnx_axes(const struct onnx_node *node, int input, int rank, int *count);
 // The same as a set, which is empty if it is absent.
 axis_set onnx_axis_set(const struct onnx_node *node, int input, int rank);
+// Fails if what opset `since` turned from the attribute `name` into an input is given in the other opset's way.
+void onnx_require_form(const struct onnx_node *node, const char *name, int input, int since);
 bool onnx_wants_output(const struct onnx_node *node, int output);
 
 #endif

@@ -59,6 +59,7 @@ static struct tensor *import_pad(struct onnx_node *node) {
         before = index_list_replace(before, axes[i], pads->items[i]);
         after = index_list_replace(after, axes[i], pads->items[count + i]);
     }
+    onnx_require_form(node, "value", 2, 11);
     if (node->opset < 11)
         value = tensor_number(x, onnx_real(node, "value", 0));
     else if (value && index_is(index_list_product(value->shape), 0))

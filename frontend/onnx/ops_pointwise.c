@@ -97,6 +97,8 @@ static struct tensor *import_dropout(struct onnx_node *node) {
 
 static struct tensor *import_clip(struct onnx_node *node) {
     struct tensor *x = node->inputs[0];
+    onnx_require_form(node, "min", 1, 11);
+    onnx_require_form(node, "max", 2, 11);
     if (node->opset < 11) {
         tensor_require_float(x);
         double largest = dtype_largest(DTYPE_F32);

@@ -3,6 +3,7 @@
 
 static struct tensor *import_dft(struct onnx_node *node) {
     struct tensor *x = node->inputs[0];
+    onnx_require_form(node, "axis", 2, 20);
     int64_t axis = node->opset < 20  ? onnx_integer(node, "axis", 1)
                    : node->inputs[2] ? tensor_to_integer(node->inputs[2], "its axis")
                                      : -2;

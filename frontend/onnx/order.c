@@ -16,6 +16,19 @@ static void need(struct arena *arena, const struct map *producers, struct vertex
         VECTOR_PUSH(arena, &vertex->needs, producer);
 }
 
+// These hide outer names, such as a loop's result that is called like the value that it carries.
+static void note_own_names(struct map *names, const Onnx__GraphProto *graph) {
+    for (size_t i = 0; i < graph->n_input; i++)
+        if (graph->input[i]->name)
+            map_put_string(names, graph->input[i]->name, graph);
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        if (graph->initializer[i]->name)
+            map_put_string(names, graph->initializer[i]->name, graph);
+    for (size_t i = 0; i < graph->n_node; i++)
+        for (size_t j = 0; j < graph->node[i]->n_output; j++)
+            map_put_string(names, graph->node[i]->output[j], graph);
+}
+
 // A subgraph reads outer names without listing them.
 static void collect_needs(struct arena *arena, const struct map *producers, struct vertex *vertex,
                           const Onnx__NodeProto *node, struct map *inner) {
@@ -24,9 +37,8 @@ static void collect_needs(struct arena *arena, const struct map *producers, stru
             need(arena, producers, vertex, node->input[i]);
     for (size_t i = 0; i < node->n_attribute; i++) {
         const Onnx__GraphProto *graph = node->attribute[i]->g;
-        for (size_t j = 0; graph && j < graph->n_node; j++)
-            for (size_t k = 0; k < graph->node[j]->n_output; k++)
-                map_put_string(inner, graph->node[j]->output[k], graph);
+        if (graph)
+            note_own_names(inner, graph);
         for (size_t j = 0; graph && j < graph->n_node; j++)
             collect_needs(arena, producers, vertex, graph->node[j], inner);
         for (size_t j = 0; graph && j < graph->n_output; j++)

@@ -8,9 +8,9 @@ enum { MOST_FITTED_ELEMENTS = 1 << 22, DEEPEST_FORMULA = 16 };
 // Indices in closed form
 
 static bool is_small_constant(const struct ir_node *node, int depth) {
-    int64_t count = elements_count(node->type->shape);
+    int64_t count = node->type->kind == IR_TENSOR ? elements_count(node->type->shape) : -1;
     bool known = depth < DEEPEST_FORMULA && count >= 0 && count <= MOST_FITTED_ELEMENTS && node->op != OP_INPUT &&
-                 node->op != OP_CONTRACT && node->op != OP_PARAMETER && !node->body;
+                 node->op != OP_CONTRACT && node->op != OP_PARAMETER;
     for (int i = 0; known && i < node->operand_count; i++)
         known = is_small_constant(node->operands[i], depth + node->operand_count);
     return known;

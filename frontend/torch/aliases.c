@@ -45,11 +45,22 @@ bool torch_is_contiguous(const struct torch_type *type) {
     return !runs.count || (runs.count == 1 && runs.items[0].stride == 1);
 }
 
-// A result of a view operator, had its first argument been `base`.
+void torch_view_each(struct torch_node *node, const char *name) {
+    const struct torch_value *list = torch_argument(node, name);
+    node->viewed = list && list->kind == TORCH_LIST ? list : NULL;
+}
+
+// A result of a view operator, had the tensor that it shows been `base`.
 static struct tensor *view_of(const struct torch_node *original, int result, struct tensor *base) {
     struct torch_node node = *original;
     node.arguments = ARENA_COPY(node.builder->arena, struct torch_value, node.arguments, node.call->arguments.count);
-    node.arguments[0].tensor = base;
+    struct torch_value *shown = node.arguments;
+    if (original->viewed) {
+        struct torch_value *list = &node.arguments[original->viewed - original->arguments];
+        list->items = ARENA_COPY(node.builder->arena, struct torch_value, list->items, list->count);
+        shown = &list->items[result];
+    }
+    shown->tensor = base;
     memset(&node.results, 0, sizeof node.results);
     struct tensor *first = node.row->import(&node);
     return result ? node.results.items[result].tensor : first;

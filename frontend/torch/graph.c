@@ -140,11 +140,21 @@ static void run_operator(struct torch_node *node, enum torch_form form) {
     }
 }
 
-static bool makes_view(struct torch_node *node, enum torch_form form, const struct torch_type *type) {
-    if (!(node->row->flags & TORCH_ALIASES) || form == FORM_COPY || form == FORM_SCATTER)
-        return false;
-    return !(node->row->flags & TORCH_MAY_COPY) ||
-           (!torch_integer(node, "copy", false) && torch_same_layout(node->arguments[0].alias->type, type));
+// The tensor of which a result is a view, or NULL.
+static struct torch_alias *parent_of(struct torch_node *node, enum torch_form form, int position,
+                                     const struct torch_type *type) {
+    if (node->viewed) {
+        struct torch_alias *item = node->viewed->items[position].alias;
+        // Autocast makes a copy.
+        return item && item->type->dtype == type->dtype ? item : NULL;
+    }
+    unsigned flags = node->row->flags;
+    if (!(flags & TORCH_ALIASES) || form == FORM_COPY || form == FORM_SCATTER)
+        return NULL;
+    struct torch_alias *self = node->arguments[0].alias;
+    if (flags & TORCH_MAY_COPY && (torch_integer(node, "copy", false) || !torch_same_layout(self->type, type)))
+        return NULL;
+    return flags & TORCH_STRIDED ? self->root : self;
 }
 
 static void define_tensor(struct scope *scope, struct torch_node *node, enum torch_form form, int position,
@@ -157,11 +167,9 @@ static void define_tensor(struct scope *scope, struct torch_node *node, enum tor
     if (value->alias)
         return;
     *value = (struct torch_value){TORCH_TENSOR, .alias = torch_new_root(scope->builder, tensor, type)};
-    if (makes_view(node, form, type)) {
-        struct torch_alias *self = node->arguments[0].alias, *root = self->root;
-        *value->alias = (struct torch_alias){
-            root, node->row->flags & TORCH_STRIDED ? root : self, node, position, type, tensor, root->writes};
-    }
+    struct torch_alias *parent = parent_of(node, form, position, type);
+    if (parent)
+        *value->alias = (struct torch_alias){parent->root, parent, node, position, type, tensor, parent->root->writes};
 }
 
 static void define_number(struct scope *scope, struct torch_value *value, const struct torch_argument *result) {

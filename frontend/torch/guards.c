@@ -15,6 +15,7 @@ struct parser {
     const struct map *inputs;
     const char *at;
     int depth;
+    const struct index *remainder; // What the last operator gave, if that was %.
 };
 
 static bool accept(struct parser *parser, const char *text) {
@@ -97,12 +98,14 @@ static const struct index *read_expression(struct parser *parser, int precedence
             continue;
         }
         const struct index *right = read_expression(parser, operators[i].precedence + 1);
-        // Tracing takes every open size to be other than 1, but the graph is right for 1 as well.
-        if (operators[i].op == OP_NE && right && index_is(right, 1))
+        // Tracing takes every open size to be other than 1, but the graph is right for 1 as well. A remainder is no
+        // size: the model's own code has asked about it.
+        if (operators[i].op == OP_NE && right && index_is(right, 1) && value != parser->remainder)
             value = right;
         else
             value =
                 operators[i].swaps ? combine(operators[i].op, right, value) : combine(operators[i].op, value, right);
+        parser->remainder = operators[i].op == OP_REM ? value : NULL;
         i = 0;
     }
     parser->depth--;

@@ -75,6 +75,7 @@ struct torch_node {
     int variant;
     struct torch_value *arguments;
     bool *was_read;
+    const struct torch_value *viewed; // See torch_view_each.
     VECTOR(struct torch_value) results;
 };
 
@@ -160,6 +161,8 @@ enum dtype torch_float_type(const struct torch_node *node, enum dtype dtype);
 
 struct torch_alias *torch_new_root(struct tensor_builder *builder, struct tensor *tensor,
                                    const struct torch_type *type);
+// Declares each result of the node a view of the tensor at its position in the list `name`.
+void torch_view_each(struct torch_node *node, const char *name);
 // Whether a reshape or conversion with these types can have returned a view.
 bool torch_same_layout(const struct torch_type *a, const struct torch_type *b);
 bool torch_is_contiguous(const struct torch_type *type);

@@ -66,8 +66,10 @@ static struct tensor *import_arange(struct torch_node *node) {
 static struct tensor *import_linspace(struct torch_node *node) {
     const struct index *count = torch_required_index(node, "steps");
     const struct index_list *shape = index_list_of(count->pool, 1, &count);
-    struct tensor *start = tensor_cast(torch_tensor(node, "start"), DTYPE_F64),
-                  *end = tensor_cast(torch_tensor(node, "end"), DTYPE_F64);
+    // The ends of a row of integers are truncated first.
+    enum dtype dtype = default_type(node), ends = dtype_is_float(dtype) ? DTYPE_F64 : dtype;
+    struct tensor *start = tensor_cast(tensor_cast(torch_tensor(node, "start"), ends), DTYPE_F64);
+    struct tensor *end = tensor_cast(tensor_cast(torch_tensor(node, "end"), ends), DTYPE_F64);
     struct tensor *at = tensor_iota(node->builder, DTYPE_F64, shape, 0);
     struct tensor *last =
         tensor_of_size(node->builder, DTYPE_F64, index_max(index_add_by(count, -1), index_constant(count->pool, 1)));
@@ -75,7 +77,7 @@ static struct tensor *import_linspace(struct torch_node *node) {
     struct tensor *values =
         tensor_where(tensor_binary(OP_LT, tensor_add(at, at), last), tensor_add(start, tensor_mul(step, at)),
                      tensor_sub(end, tensor_mul(step, tensor_sub(last, at))));
-    return tensor_cast(values, default_type(node));
+    return tensor_cast(values, dtype);
 }
 
 static struct tensor *import_eye(struct torch_node *node) {

@@ -129,6 +129,15 @@ static struct tensor *elu(struct tensor *x, double alpha, double scale, double i
     return tensor_scaled(tensor_exponential_unit(x, tensor_scaled(x, input_scale), alpha), scale);
 }
 
+// A quotient of two logarithms misses whole numbers, which floor and ceil then show. So the whole part is taken out.
+static struct tensor *logarithm(struct tensor *x, double base) {
+    double most = floor(log(dtype_largest(x->dtype)) / log(base)) - 2;
+    struct tensor *whole = tensor_unary(OP_ROUND, tensor_with(OP_MUL, tensor_unary(OP_LOG, x), 1 / log(base)));
+    whole = tensor_clamp(whole, -most, most);
+    struct tensor *rest = tensor_div(x, tensor_binary(OP_POW, tensor_number(x, base), whole));
+    return tensor_add(whole, tensor_with(OP_MUL, tensor_unary(OP_LOG, rest), 1 / log(base)));
+}
+
 enum function {
     CELU,
     DEGREES,
@@ -173,8 +182,8 @@ static struct tensor *apply_function(struct torch_node *node, struct tensor *x) 
     case HARD_SIGMOID: return tensor_hard_sigmoid(x, 1.0 / 6, 0.5);
     case HARD_SWISH: return tensor_hard_swish(x);
     case LEAKY_RELU: return tensor_leaky_relu(x, tensor_number(x, torch_real(node, "negative_slope", 0.01)));
-    case LOG10: return tensor_with(OP_DIV, tensor_unary(OP_LOG, x), M_LN10);
-    case LOG2: return tensor_with(OP_DIV, tensor_unary(OP_LOG, x), M_LN2);
+    case LOG10: return logarithm(x, 10);
+    case LOG2: return logarithm(x, 2);
     case LOGIT: return logit(node, x);
     case LOG_SIGMOID: return tensor_unary(OP_NEG, tensor_softplus(tensor_unary(OP_NEG, x)));
     case MISH: return tensor_mish(x);

@@ -97,7 +97,7 @@ static struct tensor *import_one_hot(struct torch_node *node) {
         DTYPE_I64);
 }
 
-// How many elements along the last axis of `list` each element of `x` is in the relation `op` to.
+// How many elements along the last axis of `list` are in the relation `op` to each element of `x`.
 static struct tensor *count_related(struct torch_node *node, enum ir_op op, const char *list_name, const char *name) {
     const struct torch_value *given[] = {torch_operand(node, list_name), torch_operand(node, name)};
     enum dtype dtype = torch_common_type(node, 2, given);
@@ -106,9 +106,9 @@ static struct tensor *count_related(struct torch_node *node, enum ir_op op, cons
     list = list->rank > 1 ? tensor_unsqueeze(list, 1U << (list->rank - 1)) : list;
     axis_set last = 1U << x->rank;
     x = tensor_unsqueeze(x, last);
-    // NaN sorts last, so an order counts what is not the other way round.
-    struct tensor *related =
-        op == OP_EQ ? tensor_binary(op, x, list) : tensor_unary(OP_NOT, tensor_binary(op, x, list));
+    struct tensor *related = tensor_binary(op, list, x);
+    // NaN sorts last.
+    related = op == OP_EQ ? related : tensor_binary(OP_OR, related, tensor_binary(OP_NE, x, x));
     return tensor_squeeze(tensor_reduce(OP_ADD, tensor_cast(related, DTYPE_I32), last), last);
 }
 
@@ -119,7 +119,7 @@ static struct tensor *import_is_in(struct torch_node *node) {
 
 static struct tensor *import_search(struct torch_node *node) {
     bool right = torch_choice(node, "side", "left|right") + torch_integer(node, "right", false) != 0;
-    return tensor_cast(count_related(node, right ? OP_LT : OP_LE, node->variant ? "1" : "0", node->variant ? "0" : "1"),
+    return tensor_cast(count_related(node, right ? OP_LE : OP_LT, node->variant ? "1" : "0", node->variant ? "0" : "1"),
                        torch_integer(node, "out_int32", false) ? DTYPE_I32 : DTYPE_I64);
 }
 

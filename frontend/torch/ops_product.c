@@ -3,6 +3,7 @@
 #include "support/text.h"
 
 #include <math.h>
+#include <string.h>
 
 static struct tensor *import_matmul(struct torch_node *node) {
     return tensor_matmul(torch_self(node), torch_tensor(node, "1"));
@@ -67,9 +68,22 @@ static struct tensor *import_vector_product(struct torch_node *node) {
     return tensor_einsum(equations[node->variant], 2, factors);
 }
 
+// Whether the equation of one operand keeps every label, and so only transposes or takes a diagonal.
+static bool sums_nothing(const char *equation) {
+    const char *arrow = strstr(equation, "->");
+    for (const char *at = equation; *at && at != arrow; at++)
+        if (arrow ? *at != ' ' && !strchr(arrow, *at) : *at != ' ' && *at != '.' && strchr(at + 1, *at))
+            return false;
+    return true;
+}
+
 static struct tensor *import_einsum(struct torch_node *node) {
     tensors operands = torch_tensors(node, "tensors");
-    return tensor_einsum(torch_string(node, "equation", NULL), operands.count, operands.items);
+    const char *equation = torch_string(node, "equation", NULL);
+    struct tensor *result = tensor_einsum(equation, operands.count, operands.items);
+    if (operands.count == 1 && sums_nothing(equation))
+        torch_view_each(node, "tensors");
+    return result;
 }
 
 // Sums over pairs of axes. For `inner` those are the last of each factor.

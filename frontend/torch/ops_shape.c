@@ -114,7 +114,18 @@ static struct tensor *import_pad(struct torch_node *node) {
         after = index_list_replace(after, x->rank - 1 - i / 2, amounts->items[i + 1]);
     }
     int mode = node->variant ? node->variant : torch_choice(node, "mode", "constant|reflect|replicate|circular");
-    return tensor_pad(x, before, after, (enum pad_mode)mode, value ? tensor_cast(value, x->dtype) : NULL);
+    const struct index_list *sides[] = {before, after}, *crops[] = {before, after};
+    // PyTorch mirrors the whole axis, and crops afterwards.
+    for (int side = 0; side < 2; side++)
+        for (int i = 0; i < x->rank; i++) {
+            const struct index *amount = sides[side]->items[i];
+            const struct index *first =
+                mode == PAD_REFLECT ? index_max(amount, index_constant(amount->pool, 0)) : amount;
+            sides[side] = index_list_replace(sides[side], i, first);
+            crops[side] = index_list_replace(crops[side], i, index_sub(amount, first));
+        }
+    x = tensor_pad(x, sides[0], sides[1], (enum pad_mode)mode, value ? tensor_cast(value, x->dtype) : NULL);
+    return mode == PAD_REFLECT ? tensor_pad(x, crops[0], crops[1], PAD_CONSTANT, NULL) : x;
 }
 
 static struct tensor *import_pixel_shuffle(struct torch_node *node) {
@@ -179,6 +190,7 @@ static struct tensor *import_diag(struct torch_node *node) {
 
 static struct tensor *import_broadcast_tensors(struct torch_node *node) {
     tensors parts = torch_tensors(node, "0");
+    torch_view_each(node, "0");
     const struct index_list *shape = parts.items[0]->shape;
     for (int i = 0; i < parts.count; i++)
         shape = tensor_broadcast_shape(node->builder, shape, parts.items[i]->shape);
@@ -189,6 +201,7 @@ static struct tensor *import_broadcast_tensors(struct torch_node *node) {
 
 static struct tensor *import_meshgrid(struct torch_node *node) {
     tensors parts = torch_tensors(node, "0");
+    torch_view_each(node, "0");
     bool swaps = torch_choice(node, "indexing", "ij|xy") && parts.count > 1;
     const struct index_list *shape = index_list_empty(node->builder->pool);
     for (int i = 0; i < parts.count && i <= INDEX_MAX_RANK; i++)

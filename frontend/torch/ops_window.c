@@ -197,8 +197,11 @@ static struct tensor *import_nearest(struct torch_node *node) {
         struct resize resize = {RESIZE_NEAREST, ROUND_DOWN, GRID_ASYMMETRIC};
         struct resize_axis given = resize.axes[axis] = resized_axis(node, x, axis);
         const struct index *ratio = index_div(given.size, x->sizes[axis]);
+        // An image that keeps or doubles its size is repeated, whatever scale led to that.
+        bool ignores_scale = given.scale == 0 || (!node->variant && x->rank == 4 && ratio->constant <= 2);
         if (index_is_constant(ratio) && index_mul(ratio, x->sizes[axis]) == given.size &&
-            (given.scale == 0 || given.scale == (double)ratio->constant)) {
+            (ignores_scale || given.scale == (double)ratio->constant)) {
+            resize.axes[axis].scale = 0;
             x = tensor_resize(x, &resize);
             continue;
         }
@@ -226,8 +229,12 @@ static struct tensor *import_interpolate(struct torch_node *node) {
                             .exclude_outside = antialias,
                             .antialias = antialias,
                             .aligns_last_element = true};
-    for (int axis = 2; axis < x->rank; axis++)
+    for (int axis = 2; axis < x->rank; axis++) {
         resize.axes[axis] = resized_axis(node, x, axis);
+        // Except in plain bicubic, an axis that keeps its size is copied, whatever scale led to that.
+        if (resize.axes[axis].size == x->sizes[axis] && node->variant != RESIZE_CUBIC)
+            resize.axes[axis].scale = 0;
+    }
     return tensor_resize(x, &resize);
 }
 

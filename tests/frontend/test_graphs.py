@@ -12,6 +12,8 @@ from tests.cases.model import op
 from tests.frontend.models import assemble, parse
 from tests.frontend.tool import RefusedError, assert_outputs, call, import_model
 from tests.harness.command import ROOT
+from tests.harness.golden import compile_model
+from tests.harness.tensors import write_tensors
 
 RNG = np.random.default_rng(0)
 
@@ -237,3 +239,52 @@ def test_a_deep_unsorted_graph_needs_no_deep_stack():
     finally:
         resource.setrlimit(resource.RLIMIT_STACK, (soft, hard))
     assert len(result.lines("neg")) == 10_000
+
+
+def run_compiled(stair, folder, model, inputs):
+    onnx.save(model, folder / "model.onnx")
+    write_tensors(folder / "data", "input", inputs.items())
+    compiled = compile_model(stair, folder / "model.onnx", folder / "model.stair", "--set", "codegen.cubin=0")
+    return compiled.run(folder / "data")
+
+
+def test_a_body_may_hide_the_name_of_its_loop_result(stair, tmp_path):
+    model = parse(
+        """(float[2] x) => (float[2] sum) {
+            sum = Loop<body = b (int64 i, bool c, float[2] sum) => (bool d, float[2] next) {
+                d = Identity(c)
+                next = Add(sum, x)
+            }>(trips, "", x)
+        }""",
+        trips=i64(3),
+    )
+    assert_outputs(run_compiled(stair, tmp_path, model, {"x": f32([1, -2])}), [f32([4, -8])])
+
+
+def test_a_scatter_takes_its_indices_from_a_branch(stair, tmp_path):
+    model = parse(
+        """(float[4] x, bool c) => (float[4] y) {
+            at = If<then_branch = a () => (int64[2] r) { r = Identity(places) },
+                    else_branch = b () => (int64[2] r) { r = Neg(places) }>(c)
+            y = ScatterElements(x, at, updates)
+        }""",
+        places=i64([1, 2]),
+        updates=f32([7, 9]),
+    )
+    inputs = {"x": f32([0, 1, 2, 3]), "c": np.array(False)}
+    assert_outputs(run_compiled(stair, tmp_path, model, inputs), [f32([0, 1, 9, 7])])
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "message"),
+    [
+        ("Clip<min = 1.0>(x)", 13, "`min` must be an input"),
+        ('Clip(x, "", one)', 10, "`max` must be an attribute"),
+        ("Pad<value = 1.0>(x, pads)", 13, "`value` must be an input"),
+        ("DFT<axis = 0>(x)", 20, "`axis` must be an input"),
+    ],
+)
+def test_an_operand_in_the_form_of_another_opset_is_not_ignored(node, opset, message):
+    model = parse(f"(float[2, 3, 1] x) => (float y) {{ y = {node} }}", opset, one=f32(1), pads=i64([1] * 6))
+    with pytest.raises(RefusedError, match=message):
+        import_model(model)

@@ -59,6 +59,8 @@ FUNCTIONS = (
     F.softplus(a * 9, 2, 5), F.softshrink(a, 0.2), F.hardshrink(e, 1.0), F.threshold(a, 0.1, -3), F.glu(t, 0)
     aten._prelu_kernel(a, v), aten.log_sigmoid_forward(a)[0], torch.special.expit(a), torch.bitwise_left_shift(i, 1)
     F.prelu(img, v), F.prelu(a, v[:1]), F.prelu(v, v[:1]), torch.logit(u.abs()), torch.logit(a, 0.1)
+    x = torch.arange(-20, 30) + s * 0; (2 ** x).log2().floor(), (2 ** x).log2().ceil(), e.log2(), (p * 1e38).log10()
+    x = torch.tensor([10.0**x for x in range(11)]).double() + s * 0; x.log10().floor(), x.float().log10().ceil()
     torch.round(a * 100, decimals=1), torch.round(a * 1000, decimals=-2), torch.nan_to_num(e, 1, 2, 3)
     """
 )
@@ -79,6 +81,7 @@ SHAPES = """
     torch.cat([a, b]), torch.cat([a, a[:, :0], b], -1), torch.cat([v[:0], a], 1), torch.stack([a, b], 2)
     torch.hstack([a, b]), torch.hstack([v, v]), torch.vstack([v, a]), torch.dstack([a, b])
     a.repeat(2, 1, 3), t.tile(2), a.repeat_interleave(2), a.repeat_interleave(3, 0), a.repeat(0, 1)
+    F.pad(seq, (-9, 5), 'reflect'), torch.linspace(0.5, 7.5, 4, dtype=torch.int64)
     t.flip(0, 3), a.fliplr(), a.flipud(), a.roll(5)
     t.roll((1, -7), (1, 3)), a.tril(), t.triu(1), m.tril(-1), i.triu(-9)
     F.pad(t, (1, 2, 0, 1), value=3.5), F.pad(i, (-1, 2, 1, -1))
@@ -116,6 +119,7 @@ INDEXING = """
     F.one_hot(at, 5), torch.isin(i, order), torch.isin(i, 3, invert=True), torch.bucketize(a, torch.linspace(-1, 1, 5))
     torch.bucketize(i, torch.arange(-4, 5, 2), right=True, out_int32=True)
     torch.searchsorted(p.cumsum(1), p * 2, side='right')
+    torch.searchsorted(e.flatten().sort()[0], u), torch.bucketize(e, v.sort()[0])
     a.scatter(0, order.expand(4, 3).t(), b), a.scatter(1, at[:2, :2], -1.5)
     a.scatter_add(1, at, b), i.scatter_add(0, at[:2], j)
     a.scatter(1, at, 2.0, reduce='multiply'), m.scatter(1, at, True), m.scatter_add(1, at, w)
@@ -241,6 +245,9 @@ WINDOWS = (
         "(5,13) scale_factor=2 scale_factor=1.7",
         "nearest nearest-exact bilinear bicubic",
     )
+    + each("F.interpolate(img, scale_factor=(1.1, 2.1), mode='{}')", "nearest nearest-exact bilinear bicubic")
+    + each("F.interpolate(img, scale_factor=(1.1, 0.5), mode='{}', antialias=True)", "bilinear bicubic")
+    + each("F.interpolate({}, scale_factor={})", "seq vol", "1.05 2.09")
     + each("F.interpolate(img, (3, 13), mode='{}', antialias=True)", "bilinear bicubic")
     + each("F.grid_sample(img, t[..., :2], {}, False)", "'bilinear','zeros' 'nearest','border' 'bicubic','reflection'")
 )
@@ -272,6 +279,8 @@ ALIASING = """
     x = torch.zeros(3, 6); x[:, 0::2] = a[:, :3].sin(); x[:, 1::2] = i[:, :3]; x[:0] = 1; x
     x = a.clone(); x.view(torch.int32)[0] &= 0x7FFFFFFF; x.detach()[1] = 0; x
     x = a.clone(); torch.mul(b[0], v, out=x[2]); x
+    x = v.clone(); y = torch.meshgrid(v, x, indexing='ij'); z = torch.broadcast_tensors(a, x); x += 1; y, z
+    x = a[:, :3].clone(); y = torch.einsum('ji', x); z = torch.einsum('ij->i', x); torch.einsum('ii->i', x).neg_(); y, z
     x = a.clone(); x.as_strided((2, 2), (4, 2), 1).add_(1); x.unfold(1, 2, 2)[:, 1, 0] = 9; x
     x = a.clone(); y = x[0]; torch.no_grad()(lambda: y.add_(1))(); z = torch.no_grad()(lambda: x[1])(); z.zero_(); x
     x = torch.autocast('cpu', torch.bfloat16)(lambda: (F.linear(a, b).relu(), (a @ b.t()).softmax(1) + s, g + a, \

@@ -74,9 +74,10 @@ def test_derived_dimensions(export):
         import_model(path, [ramp(8), ramp(7), ramp(5)])
 
 
-def test_sizes_that_tracing_did_not_follow_are_refused(export):
+@pytest.mark.parametrize("condition", [lambda size: size % 3 == 0, lambda size: size % 3 != 1])
+def test_sizes_that_tracing_did_not_follow_are_refused(export, condition):
     def branch(x):
-        return x + 1 if x.shape[0] % 3 == 0 else x - 1
+        return x + 1 if condition(x.shape[0]) else x - 1
 
     path = export(branch, torch.ones(6), shapes=({0: Dim.AUTO},))
     assert_close(import_model(path, [ramp(9)], dims={"x.0": (1, 20)}).outputs, [ramp(9) + 1])
