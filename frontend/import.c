@@ -1,5 +1,7 @@
-// Runs an importer until an attempt succeeds, or fails without having learnt anything.
+// What importers share: attempts until one succeeds, or fails without having learnt anything, and their messages.
 #include "frontend/import.h"
+
+#include <string.h>
 
 static struct ir_module *attempt(struct import *import, void (*build)(struct import *import, void *state),
                                  void *state) {
@@ -54,4 +56,21 @@ struct ir_module *import_run(struct ir_context *context, const struct import_opt
         error->failed = false;
         error->message[0] = '\0';
     }
+}
+
+void import_blame(struct arena *arena, struct error *error, const char *label, const char *operator_name) {
+    struct tensor_builder quoting = {.arena = arena};
+    const char *quoted = tensor_quote(&quoting, operator_name);
+    error_prefix(error, "node %s (%.*s): ", tensor_quote(&quoting, label), (int)strlen(quoted) - 2, quoted + 1);
+}
+
+int import_choice(const char *choices, const char *value) {
+    int position = 0;
+    for (const char *at = choices; *at; position++) {
+        size_t length = strcspn(at, "|");
+        if (length == strlen(value) && !strncmp(at, value, length))
+            return position;
+        at += length + (at[length] == '|');
+    }
+    return -1;
 }

@@ -29,6 +29,10 @@ struct import {
 // Calls `build`, perhaps several times, to make the graph. Returns NULL on failure.
 struct ir_module *import_run(struct ir_context *context, const struct import_options *options, struct error *error,
                              void (*build)(struct import *import, void *state), void *state);
+// Puts the node that was being imported in front of a failure's message.
+void import_blame(struct arena *arena, struct error *error, const char *label, const char *operator_name);
+// The position of `value` among choices such as "none|tanh", or -1.
+int import_choice(const char *choices, const char *value);
 // Returns a tensor for each input, which is NULL where its default applies.
 struct tensor **import_inputs(struct import *import, int count, const struct declared_input *inputs);
 

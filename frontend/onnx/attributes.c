@@ -1,4 +1,5 @@
 // Reads a node's attributes, and the inputs that replaced them in later opsets.
+#include "frontend/import.h"
 #include "frontend/onnx/importer.h"
 
 #include <string.h>
@@ -60,13 +61,9 @@ const char *onnx_string(const struct onnx_node *node, const char *name, const ch
 
 int onnx_choice(const struct onnx_node *node, const char *name, const char *choices) {
     const char *value = onnx_string(node, name, "");
-    int position = 0;
-    for (const char *at = choices; *at; position++) {
-        size_t length = strcspn(at, "|");
-        if (!*value || (strlen(value) == length && !strncmp(at, value, length)))
-            return position;
-        at += length + (at[length] == '|');
-    }
+    int position = *value ? import_choice(choices, value) : 0;
+    if (position >= 0)
+        return position;
     tensor_fail(node->builder, "the attribute %s is %s, not one of %s", name, tensor_quote(node->builder, value),
                 choices);
 }
@@ -77,7 +74,7 @@ struct tensor *onnx_vector(const struct onnx_node *node, const char *name) {
         return NULL;
     if (found->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR) {
         struct tensor *whole = onnx_load_tensor(node->scope->importer, ONNX_ATTRIBUTE(node, name, TENSOR)->t);
-        return tensor_merge_axes(whole, 0, whole->rank);
+        return tensor_flatten(whole);
     }
     bool is_real = found->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS;
     int64_t count = (int64_t)(is_real ? found->n_floats : ONNX_ATTRIBUTE(node, name, INTS)->n_ints);
@@ -104,11 +101,21 @@ const struct index_list *onnx_required_list(const struct onnx_node *node, const 
     return list;
 }
 
+void onnx_require_length(const struct onnx_node *node, const struct index_list *list, int count, const char *name) {
+    if (list->count != count)
+        tensor_fail(node->builder, "`%s` must have %d elements, not %d", name, count, list->count);
+}
+
+int64_t onnx_item(const struct onnx_node *node, const char *name, int count, int position, int64_t otherwise) {
+    const struct index_list *list = onnx_list(node, name, -1);
+    if (!list || !list->count)
+        return otherwise;
+    onnx_require_length(node, list, count, name);
+    return list->items[position]->constant;
+}
+
 int64_t onnx_fixed(const struct onnx_node *node, const struct index *item, const char *name) {
-    if (!index_is_constant(item))
-        tensor_fail(node->builder, "`%s` must be known at compile time, but varies with %s; fix that with --dim NAME=N",
-                    name, tensor_size_text(node->builder, item));
-    return item->constant;
+    return tensor_fixed(node->builder, item, arena_format(node->builder->arena, "`%s`", name));
 }
 
 const int *onnx_axes(const struct onnx_node *node, int input, int rank, int *count) {

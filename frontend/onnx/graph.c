@@ -137,3 +137,13 @@ struct tensor **onnx_import_graph(struct onnx_scope *scope, const Onnx__GraphPro
     }
     return outputs;
 }
+
+struct tensor **onnx_import_subgraph(const struct onnx_node *node, const Onnx__GraphProto *graph, int count,
+                                     struct tensor *const *inputs) {
+    struct onnx_scope scope = *node->scope;
+    scope.parent = node->scope;
+    scope.values = (struct map){node->builder->arena};
+    for (int i = 0; i < count; i++)
+        onnx_define(&scope, graph->input[i]->name ? graph->input[i]->name : "", inputs[i]);
+    return onnx_import_graph(&scope, graph);
+}

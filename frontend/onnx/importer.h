@@ -4,7 +4,7 @@
 
 #include "frontend/onnx/reader.h"
 #include "frontend/options.h"
-#include "frontend/tensor/tensor.h"
+#include "frontend/tensor/windows.h"
 
 enum { ONNX_OLDEST_OPSET = 6, ONNX_NEWEST_OPSET = 27, ONNX_NEWEST_IR_VERSION = 13 };
 
@@ -92,6 +92,9 @@ void onnx_apply_custom(struct onnx_node *node);
 void onnx_define(struct onnx_scope *scope, const char *name, struct tensor *value);
 // Imports the initializers and nodes, and returns the outputs.
 struct tensor **onnx_import_graph(struct onnx_scope *scope, const Onnx__GraphProto *graph);
+// The same for a graph that a node holds, which sees the names round it. It has at least `count` inputs.
+struct tensor **onnx_import_subgraph(const struct onnx_node *node, const Onnx__GraphProto *graph, int count,
+                                     struct tensor *const *inputs);
 
 // order.c
 
@@ -132,6 +135,9 @@ int onnx_axis(const struct onnx_node *node, int64_t otherwise, int rank);
 // Integers that older opsets give as the attribute `name` and newer ones as an input (-1 if never). NULL if absent.
 const struct index_list *onnx_list(const struct onnx_node *node, const char *name, int input);
 const struct index_list *onnx_required_list(const struct onnx_node *node, const char *name, int input);
+void onnx_require_length(const struct onnx_node *node, const struct index_list *list, int count, const char *name);
+// One of an attribute's `count` integers, or `otherwise` if it is absent or empty.
+int64_t onnx_item(const struct onnx_node *node, const char *name, int count, int position, int64_t otherwise);
 // One item of such a list, which must not be symbolic.
 int64_t onnx_fixed(const struct onnx_node *node, const struct index *item, const char *name);
 // The list "axes", counted from 0 and without repeats; or, if it is absent, the first `*count` axes.

@@ -88,12 +88,8 @@ static struct ir_module *import_model(struct ir_context *context, const char *na
         ir_source_done(context, importer->bytes, (int64_t)length);
     if (importer->model)
         module = import_run(context, options, error, build, importer);
-    if (!module && importer->node) {
-        struct tensor_builder quoting = {.arena = &scratch->arena};
-        const char *operator_name = tensor_quote(&quoting, importer->node->op_type);
-        error_prefix(error, "node %s (%.*s): ", tensor_quote(&quoting, importer->location),
-                     (int)strlen(operator_name) - 2, operator_name + 1);
-    }
+    if (!module && importer->node)
+        import_blame(&scratch->arena, error, importer->location, importer->node->op_type);
     if (!module)
         error_prefix(error, "%s: ", name);
     ir_module_destroy(scratch);

@@ -82,14 +82,11 @@ static struct tensor *modified(struct onnx_node *node, const char *name, struct 
     if (!modifier)
         return x;
     const Onnx__GraphProto *graph = modifier->g;
-    if (graph->n_input != 1 || graph->n_output != 1 || !graph->input[0]->name)
+    if (graph->n_input != 1 || graph->n_output != 1)
         tensor_fail(node->builder, "its %s must have one input and one output", name);
-    struct onnx_scope scope = *node->scope;
-    scope.parent = node->scope;
-    scope.values = (struct map){node->builder->arena};
     enum dtype dtype = onnx_dtype(node->builder, onnx_integer(node, "softmax_precision", x->dtype), "its softmax");
-    onnx_define(&scope, graph->input[0]->name, tensor_cast(x, dtype));
-    return tensor_broadcast(tensor_cast(onnx_import_graph(&scope, graph)[0], x->dtype), x->shape);
+    struct tensor *input = tensor_cast(x, dtype);
+    return tensor_broadcast(tensor_cast(onnx_import_subgraph(node, graph, 1, &input)[0], x->dtype), x->shape);
 }
 
 static struct tensor *import_flex_attention(struct onnx_node *node) {

@@ -9,16 +9,6 @@ static const Onnx__GraphProto *subgraph(const struct onnx_node *node, const char
     return attribute->g;
 }
 
-static struct tensor **import_subgraph(const struct onnx_node *node, const Onnx__GraphProto *graph, int count,
-                                       struct tensor *const *inputs) {
-    struct onnx_scope scope = *node->scope;
-    scope.parent = node->scope;
-    scope.values = (struct map){node->builder->arena};
-    for (int i = 0; i < count; i++)
-        onnx_define(&scope, graph->input[i]->name ? graph->input[i]->name : "", inputs[i]);
-    return onnx_import_graph(&scope, graph);
-}
-
 static void require_inputs(const struct onnx_node *node, int first) {
     for (int i = first; i < node->input_count; i++)
         if (!node->inputs[i])
@@ -27,7 +17,8 @@ static void require_inputs(const struct onnx_node *node, int first) {
 
 static struct tensor **import_branch(void *state, bool taken) {
     const struct onnx_node *node = state;
-    return import_subgraph(node, subgraph(node, taken ? "then_branch" : "else_branch", 0, node->output_count), 0, NULL);
+    return onnx_import_subgraph(node, subgraph(node, taken ? "then_branch" : "else_branch", 0, node->output_count), 0,
+                                NULL);
 }
 
 static struct tensor *import_if(struct onnx_node *node) {
@@ -49,7 +40,7 @@ static struct tensor *import_loop_body(void *state, const struct index *step, st
     for (int i = 2; i < count; i++)
         inputs[i] = carried[i - 2];
     struct tensor **outputs =
-        import_subgraph(node, subgraph(node, "body", count, node->output_count + 1), count, inputs);
+        onnx_import_subgraph(node, subgraph(node, "body", count, node->output_count + 1), count, inputs);
     for (int i = 0; i < node->output_count; i++)
         results[i] = outputs[i + 1];
     // ONNX Runtime and ONNX's reference both heed this even if there is no first condition.
@@ -76,18 +67,6 @@ struct scan {
     struct tensor **inputs; // The states, then the sequences with their steps first and in order.
 };
 
-static int64_t list_item(const struct onnx_node *node, const char *name, int position, int count) {
-    const struct index_list *list = onnx_list(node, name, -1);
-    if (list && list->count != count)
-        tensor_fail(node->builder, "its %s must have %d items, not %d", name, count, list->count);
-    return list ? list->items[position]->constant : 0;
-}
-
-static struct tensor *reversed(struct tensor *x) {
-    const struct index_list *axes = index_identity(x->shape);
-    return tensor_view(x, x->shape, index_list_replace(axes, 0, index_less(axes->items[0], x->sizes[0])));
-}
-
 static struct tensor *import_scan_body(void *state, const struct index *step, struct tensor *const *carried,
                                        struct tensor **results) {
     const struct scan *scan = state;
@@ -96,7 +75,7 @@ static struct tensor *import_scan_body(void *state, const struct index *step, st
     for (int i = 0; i < scan->count; i++)
         inputs[i] = i < scan->carried_count ? carried[i] : tensor_at_step(scan->inputs[i], 0, step);
     struct tensor **outputs =
-        import_subgraph(node, subgraph(node, "body", scan->count, node->output_count), scan->count, inputs);
+        onnx_import_subgraph(node, subgraph(node, "body", scan->count, node->output_count), scan->count, inputs);
     for (int i = 0; i < node->output_count; i++)
         results[i] = outputs[i];
     return NULL;
@@ -111,19 +90,19 @@ static struct tensor **scan_sequences(struct scan *scan, const struct index *len
     const struct index *steps = NULL;
     for (int i = 0; i < sequences; i++) {
         struct tensor *x = scan->inputs[states + i];
-        x = tensor_move_axis(x, tensor_axis(builder, list_item(node, "scan_input_axes", i, sequences), x->rank), 0);
+        x = tensor_move_axis(x, tensor_axis(builder, onnx_item(node, "scan_input_axes", sequences, i, 0), x->rank), 0);
         x = length ? tensor_narrow(x, 0, index_constant(builder->pool, 0), length) : x;
         steps = steps ? tensor_require_equal(builder, steps, x->sizes[0], "the lengths of the sequences") : x->sizes[0];
-        scan->inputs[states + i] = list_item(node, directions, i, sequences) ? reversed(x) : x;
+        scan->inputs[states + i] = onnx_item(node, directions, sequences, i, 0) ? tensor_flip(x, 1) : x;
     }
     struct tensor **results =
         tensor_loop(builder, &(struct tensor_loop){steps, .carried_count = states, .stacked_count = stacks,
                                                    .initial = scan->inputs, .build = import_scan_body, .state = scan});
     for (int i = 0; i < stacks; i++) {
         struct tensor *y = results[states + i];
-        y = list_item(node, "scan_output_directions", i, stacks) ? reversed(y) : y;
+        y = onnx_item(node, "scan_output_directions", stacks, i, 0) ? tensor_flip(y, 1) : y;
         results[states + i] =
-            tensor_move_axis(y, 0, tensor_axis(builder, list_item(node, "scan_output_axes", i, stacks), y->rank));
+            tensor_move_axis(y, 0, tensor_axis(builder, onnx_item(node, "scan_output_axes", stacks, i, 0), y->rank));
     }
     return results;
 }

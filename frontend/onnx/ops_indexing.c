@@ -2,11 +2,6 @@
 #include "frontend/onnx/importer.h"
 #include "frontend/tensor/layers.h"
 
-static void require_length(struct onnx_node *node, const struct index_list *list, int count, const char *name) {
-    if (list->count != count)
-        tensor_fail(node->builder, "`%s` must have %d elements, not %d", name, count, list->count);
-}
-
 static struct tensor *import_slice(struct onnx_node *node) {
     struct tensor *x = node->inputs[0];
     const struct index_list *starts = onnx_required_list(node, "starts", 1),
@@ -14,9 +9,9 @@ static struct tensor *import_slice(struct onnx_node *node) {
     const struct index_list *steps = onnx_list(node, "steps", 4);
     int count = starts->count;
     const int *axes = onnx_axes(node, 3, x->rank, &count);
-    require_length(node, starts, count, "starts");
-    require_length(node, ends, count, "ends");
-    require_length(node, steps ? steps : ends, count, "steps");
+    onnx_require_length(node, starts, count, "starts");
+    onnx_require_length(node, ends, count, "ends");
+    onnx_require_length(node, steps ? steps : ends, count, "steps");
     for (int i = 0; i < count; i++)
         x = tensor_slice(x, axes[i], starts->items[i], ends->items[i],
                          steps ? onnx_fixed(node, steps->items[i], "steps") : 1);
@@ -29,7 +24,7 @@ static struct tensor *import_split(struct onnx_node *node) {
     const struct index_list *sizes = onnx_list(node, "split", 1);
     sizes = sizes && sizes->count ? sizes : NULL;
     if (sizes)
-        require_length(node, sizes, count, "split");
+        onnx_require_length(node, sizes, count, "split");
     else if (onnx_integer(node, "num_outputs", count) != count)
         tensor_fail(node->builder, "num_outputs does not match its %d outputs", count);
     const struct index *start = index_constant(node->builder->pool, 0), *whole = x->sizes[axis];
@@ -54,7 +49,7 @@ static struct tensor *import_pad(struct onnx_node *node) {
     const struct index_list *pads = onnx_required_list(node, "pads", 1), *before = zeros_for(x), *after = before;
     int count = x->rank;
     const int *axes = onnx_axes(node, 3, x->rank, &count);
-    require_length(node, pads, 2 * count, "pads");
+    onnx_require_length(node, pads, 2 * count, "pads");
     for (int i = 0; i < count; i++) {
         before = index_list_replace(before, axes[i], pads->items[i]);
         after = index_list_replace(after, axes[i], pads->items[count + i]);
@@ -73,7 +68,7 @@ static struct tensor *import_center_crop_pad(struct onnx_node *node) {
     const struct index *zero = index_constant(node->builder->pool, 0);
     int count = x->rank;
     const int *axes = onnx_axes(node, -1, x->rank, &count);
-    require_length(node, sizes, count, "shape");
+    onnx_require_length(node, sizes, count, "shape");
     for (int i = 0; i < count; i++) {
         const struct index *growth = index_sub(sizes->items[i], x->sizes[axes[i]]), *added = index_max(growth, zero);
         const struct index *lead = index_sub(index_div_by(added, 2), index_div_by(index_sub(added, growth), 2));

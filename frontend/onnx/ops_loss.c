@@ -1,5 +1,6 @@
 // Losses.
 #include "frontend/onnx/importer.h"
+#include "frontend/tensor/losses.h"
 
 static struct tensor *import_loss(struct onnx_node *node) {
     static const enum loss_reduction reductions[] = {LOSS_MEAN, LOSS_SUM, LOSS_NONE};

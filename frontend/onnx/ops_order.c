@@ -73,14 +73,6 @@ static struct tensor *import_tensor_scatter(struct onnx_node *node) {
     return tensor_where(reached, tensor_take_along(updates, steps, axis), cache);
 }
 
-static const struct index *item_or(struct onnx_node *node, const char *name, int count, int position,
-                                   int64_t otherwise) {
-    const struct index_list *list = onnx_list(node, name, -1);
-    if (list && list->count != count)
-        tensor_fail(node->builder, "`%s` must have %d elements, not %d", name, count, list->count);
-    return list ? list->items[position] : index_constant(node->builder->pool, otherwise);
-}
-
 // The indices number the elements of the shape that the attributes imply, which `output_shape` then pads at the end.
 static struct tensor *import_max_unpool(struct onnx_node *node) {
     struct tensor *x = node->inputs[0];
@@ -90,18 +82,18 @@ static struct tensor *import_max_unpool(struct onnx_node *node) {
     onnx_required_list(node, "kernel_shape", -1);
     for (int i = 0; i < spatial; i++) {
         const struct index *size =
-            index_mul(index_add_by(x->sizes[2 + i], -1), item_or(node, "strides", spatial, i, 1));
-        size = index_add(size, item_or(node, "kernel_shape", spatial, i, 1));
+            index_mul_by(index_add_by(x->sizes[2 + i], -1), onnx_item(node, "strides", spatial, i, 1));
+        size = index_add_by(size, onnx_item(node, "kernel_shape", spatial, i, 1));
         for (int end = 0; end < 2; end++)
-            size = index_sub(size, item_or(node, "pads", 2 * spatial, end * spatial + i, 0));
+            size =
+                index_sub(size, index_constant(size->pool, onnx_item(node, "pads", 2 * spatial, end * spatial + i, 0)));
         shape = index_list_replace(shape, 2 + i, size);
     }
     struct tensor *zeros = tensor_splat(node->builder, x->dtype, shape, (union scalar){0});
     struct tensor *result = tensor_put_flat(zeros, node->inputs[1], x, (struct scattering){OP_STORE});
     if (!wanted)
         return result;
-    if (wanted->count != x->rank)
-        tensor_fail(node->builder, "`output_shape` must have %d elements, not %d", x->rank, wanted->count);
+    onnx_require_length(node, wanted, x->rank, "output_shape");
     return tensor_padded_view(result, wanted, tensor_coordinates(node->builder, wanted), NULL, (union scalar){0});
 }
 

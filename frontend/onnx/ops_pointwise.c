@@ -182,7 +182,7 @@ static struct tensor *activate(struct onnx_node *node, struct tensor *x) {
         return tensor_with(OP_MUL, tensor_exponential_unit(x, x, onnx_real(node, "alpha", 1.6732632F)),
                            onnx_real(node, "gamma", 1.050701F));
     case SOFTPLUS: return tensor_softplus(x);
-    case SOFTSIGN: return tensor_div(x, tensor_with(OP_ADD, tensor_unary(OP_ABS, x), 1));
+    case SOFTSIGN: return tensor_softsign(x);
     case SWISH: return tensor_mul(x, tensor_sigmoid(tensor_with(OP_MUL, x, alpha)));
     default: return tensor_where(tensor_exceeds(x, alpha), x, tensor_number(x, 0));
     }

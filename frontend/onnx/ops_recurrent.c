@@ -1,6 +1,8 @@
 // ONNX's recurrent layers.
 #include "frontend/onnx/importer.h"
 #include "frontend/tensor/control.h"
+#include "frontend/tensor/layers.h"
+#include "frontend/tensor/recurrent.h"
 
 #include <string.h>
 #include <strings.h>
@@ -47,18 +49,17 @@ struct activations {
 static struct tensor *activate(void *state, int direction, int nth, struct tensor *x) {
     const struct activations *activations = state;
     const struct activation *f = &activations->items[direction * activations->per_direction + nth];
-    struct tensor *scaled = tensor_with(OP_MUL, x, f->alpha), *is_negative = tensor_with(OP_LT, x, 0);
     switch (f->kind) {
     case RELU: return tensor_with(OP_MAX, x, 0);
     case TANH: return tensor_unary(OP_TANH, x);
     case SIGMOID: return tensor_sigmoid(x);
-    case AFFINE: return tensor_with(OP_ADD, scaled, f->beta);
-    case LEAKY_RELU: return tensor_where(is_negative, scaled, x);
+    case AFFINE: return tensor_with(OP_ADD, tensor_with(OP_MUL, x, f->alpha), f->beta);
+    case LEAKY_RELU: return tensor_leaky_relu(x, tensor_number(x, f->alpha));
     case THRESHOLDED_RELU: return tensor_where(tensor_with(OP_LE, x, f->alpha), tensor_number(x, 0), x);
     case SCALED_TANH: return tensor_with(OP_MUL, tensor_unary(OP_TANH, tensor_with(OP_MUL, x, f->beta)), f->alpha);
-    case HARD_SIGMOID: return tensor_clamp(tensor_with(OP_ADD, scaled, f->beta), 0, 1);
-    case ELU: return tensor_where(is_negative, tensor_with(OP_MUL, tensor_unary(OP_EXPM1, x), f->alpha), x);
-    case SOFTSIGN: return tensor_div(x, tensor_with(OP_ADD, tensor_unary(OP_ABS, x), 1));
+    case HARD_SIGMOID: return tensor_hard_sigmoid(x, f->alpha, f->beta);
+    case ELU: return tensor_exponential_unit(x, x, f->alpha);
+    case SOFTSIGN: return tensor_softsign(x);
     default: return tensor_softplus(x);
     }
 }

@@ -38,8 +38,7 @@ static struct tensor *import_roi_align(struct onnx_node *node) {
 
 static struct tensor *import_max_roi_pool(struct onnx_node *node) {
     const struct index_list *bins = onnx_required_list(node, "pooled_shape", -1);
-    if (bins->count != 2)
-        tensor_fail(node->builder, "the attribute pooled_shape must have 2 elements, not %d", bins->count);
+    onnx_require_length(node, bins, 2, "pooled_shape");
     return tensor_roi_pool(node->inputs[0],
                            tensor_listed_regions(node->inputs[1], bins->items[0]->constant, bins->items[1]->constant,
                                                  onnx_real(node, "spatial_scale", 1)));

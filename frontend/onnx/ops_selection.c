@@ -1,14 +1,13 @@
 // ONNX's operators whose result has a size that the data decides.
 #include "frontend/onnx/importer.h"
-#include "frontend/tensor/control.h"
+#include "frontend/tensor/selection.h"
 
 // With no axis, the operator works on all the elements in one row.
 static struct tensor *along_axis(const struct onnx_node *node, int *axis) {
     struct tensor *x = node->inputs[0];
-    const struct index *count = index_list_product(x->shape);
     bool has_axis = ONNX_ATTRIBUTE(node, "axis", INT);
     *axis = has_axis ? onnx_axis(node, 0, x->rank) : 0;
-    return has_axis ? x : tensor_reshape(x, index_list_of(count->pool, 1, &count));
+    return has_axis ? x : tensor_flatten(x);
 }
 
 static struct tensor *import_nonzero(struct onnx_node *node) {

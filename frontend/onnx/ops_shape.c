@@ -32,28 +32,17 @@ static struct tensor *import_constant_of_shape(struct onnx_node *node) {
     return tensor_broadcast(tensor_reshape(fill, index_list_empty(shape->pool)), shape);
 }
 
-static struct tensor *integer_range(struct onnx_node *node) {
-    struct tensor_builder *builder = node->builder;
-    const struct index *start = tensor_to_index(node->inputs[0], "its start");
-    const struct index *span = index_sub(tensor_to_index(node->inputs[1], "its limit"), start);
-    int64_t step = tensor_to_integer(node->inputs[2], "its step");
-    if (!step || step == INT64_MIN)
-        tensor_fail(builder, "its step must not be 0 or the least integer");
-    const struct index *count = index_ceil_div_by(index_mul_by(span, step < 0 ? -1 : 1), step < 0 ? -step : step);
-    count = index_max(count, index_constant(builder->pool, 0));
-    const struct index_list *shape = index_list_of(builder->pool, 1, &count);
-    const struct index *offset = index_mul_by(tensor_coordinates(builder, shape)->items[0], step);
-    return tensor_formula(builder, node->inputs[0]->dtype, shape, index_add(start, offset));
-}
-
 static struct tensor *import_range(struct onnx_node *node) {
     struct tensor *scalars[3];
     for (int i = 0; i < 3; i++) {
         tensor_require_same_type(node->inputs[0], node->inputs[i]);
         scalars[i] = tensor_reshape(tensor_widen(node->inputs[i]), index_list_empty(node->builder->pool));
     }
-    if (!dtype_is_float(scalars[0]->dtype))
-        return integer_range(node);
+    if (!dtype_is_float(scalars[0]->dtype)) {
+        const struct index *start = tensor_to_index(scalars[0], "its start");
+        const struct index *end = tensor_to_index(scalars[1], "its limit");
+        return tensor_range(node->builder, scalars[0]->dtype, start, end, tensor_to_integer(scalars[2], "its step"));
+    }
     struct tensor *steps = tensor_unary(OP_CEIL, tensor_div(tensor_sub(scalars[1], scalars[0]), scalars[2]));
     const struct index *count = tensor_to_index(tensor_cast(steps, DTYPE_I64), "its length");
     count = index_max(count, index_constant(count->pool, 0));

@@ -1,5 +1,6 @@
 // Fourier transforms, and the windows and filter banks that go with them.
 #include "frontend/onnx/importer.h"
+#include "frontend/tensor/fourier.h"
 
 static struct tensor *import_dft(struct onnx_node *node) {
     struct tensor *x = node->inputs[0];

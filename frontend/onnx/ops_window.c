@@ -1,33 +1,27 @@
 // Convolution, pooling and resampling.
 #include "frontend/onnx/importer.h"
+#include "frontend/tensor/layers.h"
+#include "frontend/tensor/resize.h"
 
 #include <math.h>
 #include <string.h>
-
-// The attribute's numbers, or `otherwise` for each.
-static const int64_t *per_axis(struct onnx_node *node, const char *name, int count, int64_t otherwise) {
-    const Onnx__AttributeProto *given = ONNX_ATTRIBUTE(node, name, INTS);
-    if (given && given->n_ints && given->n_ints != (size_t)count)
-        tensor_fail(node->builder, "the attribute %s must have %d elements, not %zu", name, count, given->n_ints);
-    int64_t *numbers = ARENA_ARRAY(node->builder->arena, int64_t, count);
-    for (int i = 0; i < count; i++)
-        numbers[i] = given && given->n_ints ? given->ints[i] : otherwise;
-    return numbers;
-}
 
 struct window onnx_window(struct onnx_node *node, int rank) {
     enum { VALID = 3 };
     if (rank < 1 || rank > WINDOW_MAX_RANK)
         tensor_fail(node->builder, "the image must have a batch, channels and 1 to %d spatial axes", WINDOW_MAX_RANK);
     int padding = onnx_choice(node, "auto_pad", "NOTSET|SAME_UPPER|SAME_LOWER|VALID");
-    const int64_t *sizes = per_axis(node, "kernel_shape", rank, 0), *strides = per_axis(node, "strides", rank, 1);
-    const int64_t *dilations = per_axis(node, "dilations", rank, 1), *pads = per_axis(node, "pads", 2 * rank, 0);
-    const int64_t *extra = per_axis(node, "output_padding", rank, 0);
     struct window window = {padding == VALID ? PADDING_GIVEN : (enum window_padding)padding,
                             onnx_integer(node, "ceil_mode", 0) != 0};
-    for (int i = 0; i < rank; i++)
-        window.axes[i] = (struct window_axis){
-            sizes[i], strides[i], dilations[i], padding ? 0 : pads[i], padding ? 0 : pads[rank + i], extra[i]};
+    for (int i = 0; i < rank; i++) {
+        struct window_axis *axis = &window.axes[i];
+        axis->size = onnx_item(node, "kernel_shape", rank, i, 0);
+        axis->stride = onnx_item(node, "strides", rank, i, 1);
+        axis->dilation = onnx_item(node, "dilations", rank, i, 1);
+        axis->before = padding ? 0 : onnx_item(node, "pads", 2 * rank, i, 0);
+        axis->after = padding ? 0 : onnx_item(node, "pads", 2 * rank, rank + i, 0);
+        axis->output_padding = onnx_item(node, "output_padding", rank, i, 0);
+    }
     return window;
 }
 
@@ -47,9 +41,8 @@ static struct tensor *import_conv_transpose(struct onnx_node *node) {
     // Some exporters include the batch and the channels.
     const struct index_list *given = onnx_list(node, "output_shape", -1);
     int skipped = given && given->count == rank + 2 ? 2 : 0;
-    const int64_t *sizes = per_axis(node, "output_shape", rank + skipped, 0);
     for (int i = 0; i < rank; i++)
-        window.axes[i].output_size = sizes[skipped + i];
+        window.axes[i].output_size = onnx_item(node, "output_shape", rank + skipped, skipped + i, 0);
     return tensor_convolve_transposed(node->inputs[0], node->inputs[1], node->inputs[2], window,
                                       onnx_integer(node, "group", 1));
 }
@@ -67,7 +60,7 @@ static struct tensor *import_causal_conv(struct onnx_node *node) {
     struct tensor *y = tensor_convolve(whole, weights, node->inputs[2], onnx_window(node, 1),
                                        onnx_fixed(node, x->sizes[1], "channels"));
     if (onnx_choice(node, "activation", "none|silu|swish"))
-        y = tensor_cast(tensor_mul(tensor_widen(y), tensor_sigmoid(tensor_widen(y))), y->dtype);
+        y = tensor_cast(tensor_silu(tensor_widen(y)), y->dtype);
     return y;
 }
 
@@ -75,8 +68,7 @@ static struct tensor *import_columns_to_image(struct onnx_node *node) {
     const struct index_list *sizes = onnx_required_list(node, "image_shape", 1);
     const struct index_list *block = onnx_required_list(node, "block_shape", 2);
     struct window window = onnx_window(node, sizes->count);
-    if (block->count != sizes->count)
-        tensor_fail(node->builder, "`block_shape` must have %d elements, not %d", sizes->count, block->count);
+    onnx_require_length(node, block, sizes->count, "block_shape");
     for (int i = 0; i < block->count; i++)
         window.axes[i].size = onnx_fixed(node, block->items[i], "block_shape");
     return tensor_overlap_add(node->inputs[0], sizes, &window);
@@ -153,8 +145,7 @@ static void set_sizes(struct onnx_node *node, struct resize *resize, const int *
     enum { STRETCH, NOT_LARGER };
     const struct index *const *from = node->inputs[0]->sizes;
     const struct index_list *sizes = onnx_required_list(node, "sizes", 3);
-    if (sizes->count != count)
-        tensor_fail(node->builder, "`sizes` must have %d elements, not %d", count, sizes->count);
+    onnx_require_length(node, sizes, count, "sizes");
     tensor_coordinates(node->builder, sizes);
     int policy = onnx_choice(node, "keep_aspect_ratio_policy", "stretch|not_larger|not_smaller");
     double scale = NAN;

@@ -1,5 +1,6 @@
 // TreeEnsemble: every row walks every tree at once, one level at a time, through tables of the nodes.
 #include "frontend/onnx/importer.h"
+#include "frontend/tensor/layers.h"
 
 #include <math.h>
 

@@ -51,3 +51,34 @@ struct tensor *tensor_shrink(struct tensor *x, double limit, double bias) {
     struct tensor *upper = tensor_where(tensor_exceeds(x, limit), tensor_with(OP_SUB, x, bias), tensor_number(x, 0));
     return tensor_where(tensor_with(OP_LT, x, -limit), tensor_with(OP_ADD, x, bias), upper);
 }
+
+struct tensor *tensor_sigmoid(struct tensor *x) {
+    tensor_require_float(x);
+    return tensor_div(tensor_number(x, 1), tensor_with(OP_ADD, tensor_unary(OP_EXP, tensor_unary(OP_NEG, x)), 1));
+}
+
+struct tensor *tensor_softplus(struct tensor *x) {
+    struct tensor *tail = tensor_unary(OP_EXP, tensor_unary(OP_NEG, tensor_unary(OP_ABS, x)));
+    return tensor_add(tensor_with(OP_MAX, x, 0), tensor_unary(OP_LOG1P, tail));
+}
+
+struct tensor *tensor_gelu(struct tensor *x, bool by_tanh) {
+    struct tensor *wide = tensor_widen(x), *curve = NULL;
+    if (by_tanh) {
+        double slope = M_2_SQRTPI * M_SQRT1_2;
+        struct tensor *factor =
+            tensor_with(OP_ADD, tensor_with(OP_MUL, tensor_mul(wide, wide), 0.044715 * slope), slope);
+        curve = tensor_unary(OP_TANH, tensor_mul(wide, factor));
+    } else {
+        curve = tensor_unary(OP_ERF, tensor_with(OP_MUL, wide, M_SQRT1_2));
+    }
+    return tensor_cast(tensor_mul(tensor_with(OP_MUL, wide, 0.5), tensor_with(OP_ADD, curve, 1)), x->dtype);
+}
+
+struct tensor *tensor_softsign(struct tensor *x) {
+    return tensor_div(x, tensor_with(OP_ADD, tensor_unary(OP_ABS, x), 1));
+}
+
+struct tensor *tensor_silu(struct tensor *x) {
+    return tensor_mul(x, tensor_sigmoid(x));
+}

@@ -36,6 +36,18 @@ struct tensor *tensor_iota(struct tensor_builder *builder, enum dtype dtype, con
     return tensor_formula(builder, dtype, shape, tensor_coordinates(builder, shape)->items[axis]);
 }
 
+struct tensor *tensor_range(struct tensor_builder *builder, enum dtype dtype, const struct index *start,
+                            const struct index *end, int64_t step) {
+    if (!step || step == INT64_MIN)
+        tensor_fail(builder, "its step must not be 0 or the least integer");
+    const struct index *span = step < 0 ? index_sub(start, end) : index_sub(end, start);
+    const struct index *count =
+        index_max(index_ceil_div_by(span, step < 0 ? -step : step), index_constant(builder->pool, 0));
+    const struct index_list *shape = index_list_of(builder->pool, 1, &count);
+    return tensor_formula(builder, dtype, shape,
+                          index_add(start, index_mul_by(tensor_coordinates(builder, shape)->items[0], step)));
+}
+
 struct tensor *tensor_holds(struct tensor_builder *builder, const struct index_list *shape, const struct index *guard) {
     return tensor_emit(builder, DTYPE_BOOL, shape,
                        (struct ir_node){OP_HOLDS, .guards = index_list_of(builder->pool, 1, &guard)});

@@ -37,10 +37,7 @@ static const struct index *not_negative(const struct index *size) {
 static struct tensor *as_scalar(struct tensor *x, const char *what) {
     if (x->dtype != DTYPE_BOOL && !dtype_is_integer(x->dtype))
         tensor_fail(x->builder, "its %s must be a bool or an integer, not %s", what, dtype_name(x->dtype));
-    if (!index_is(index_list_product(x->shape), 1))
-        tensor_fail(x->builder, "its %s must be one value, but has shape %s", what,
-                    tensor_shape_text(x->builder, x->shape));
-    return tensor_reshape(x, index_list_empty(x->builder->pool));
+    return tensor_scalar(x, arena_format(x->builder->arena, "its %s", what));
 }
 
 static struct ir_node *emit_control(struct tensor_builder *builder, struct ir_node node) {

@@ -22,14 +22,6 @@ static struct tensor *by_cofactors(struct tensor *x, int row, unsigned columns) 
     return sum;
 }
 
-// result[..., i, j] = x[..., i + rows, j + columns], or zero.
-static struct tensor *shifted(struct tensor *x, int rows, int columns) {
-    const struct index_list *at = index_identity(x->shape);
-    at = index_list_replace(at, x->rank - 2, index_add_by(at->items[x->rank - 2], rows));
-    at = index_list_replace(at, x->rank - 1, index_add_by(at->items[x->rank - 1], columns));
-    return tensor_padded_view(x, x->shape, at, NULL, (union scalar){0});
-}
-
 static struct tensor *first(struct tensor *x, int axis) {
     return tensor_narrow(x, axis, index_constant(x->builder->pool, 0), index_constant(x->builder->pool, 1));
 }
@@ -46,7 +38,8 @@ static struct tensor *eliminate(struct tensor *x, struct tensor **product) {
     struct tensor *swapped = tensor_where(is_chosen, first(x, rows), x);
     struct tensor *factor =
         tensor_div(first(swapped, columns), tensor_where(tensor_with(OP_EQ, pivot, 0), tensor_number(pivot, 1), pivot));
-    return shifted(tensor_sub(swapped, tensor_mul(factor, pivot_row)), 1, 1);
+    x = tensor_shift(tensor_sub(swapped, tensor_mul(factor, pivot_row)), rows, 1, (union scalar){0});
+    return tensor_shift(x, columns, 1, (union scalar){0});
 }
 
 struct tensor *tensor_determinant(struct tensor *x) {

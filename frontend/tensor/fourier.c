@@ -1,5 +1,5 @@
 // Fourier transforms. A short one is a product with a table; a long one is split into short ones.
-#include "frontend/tensor/tensor.h"
+#include "frontend/tensor/fourier.h"
 
 #include <math.h>
 

@@ -13,6 +13,11 @@ struct tensor *tensor_sign(struct tensor *x);
 struct tensor *tensor_bitcast(struct tensor *x, enum dtype dtype);
 // x * factor in the type of `x`, with the factor unrounded.
 struct tensor *tensor_scaled(struct tensor *x, double factor);
+struct tensor *tensor_sigmoid(struct tensor *x);
+struct tensor *tensor_softplus(struct tensor *x);
+struct tensor *tensor_gelu(struct tensor *x, bool by_tanh);
+struct tensor *tensor_softsign(struct tensor *x);
+struct tensor *tensor_silu(struct tensor *x);
 // `x` where it is not negative, else alpha * (exp(argument) - 1).
 struct tensor *tensor_exponential_unit(struct tensor *x, struct tensor *argument, double alpha);
 struct tensor *tensor_leaky_relu(struct tensor *x, struct tensor *slope);
@@ -34,11 +39,6 @@ struct tensor *tensor_batch_norm(struct tensor *x, struct tensor *scale, struct 
 // receives those of each group.
 struct tensor *tensor_group_norm(struct tensor *x, int64_t groups, struct tensor *scale, struct tensor *shift,
                                  double epsilon, struct normalized *statistics);
-
-// windows.c
-
-// [batch, channel, windows..., taps...], with the identity of `combine` outside the image.
-struct tensor *tensor_windows(enum ir_op combine, struct tensor *x, const struct window *window);
 
 // attention.c: heads are [batch..., heads, sequence, size].
 

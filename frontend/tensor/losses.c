@@ -1,5 +1,5 @@
 // Losses, which models use to score their own outputs.
-#include "frontend/tensor/tensor.h"
+#include "frontend/tensor/losses.h"
 
 // With `normalizes`, the scores go through a log softmax, of which only the targets' elements are computed.
 static struct tensor *loss_of(struct tensor *scores, bool normalizes, struct tensor *targets, struct tensor *weights,

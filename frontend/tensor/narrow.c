@@ -1,6 +1,8 @@
 // Converts, packs and unpacks the narrow types, by arithmetic on their bits.
 #include "frontend/tensor/narrow.h"
 
+#include "frontend/tensor/layers.h"
+
 #include <math.h>
 
 enum { SINGLE_FRACTION_BITS = 23, SINGLE_BIAS = 127, SINGLE_INFINITY = 0x7f800000 };
@@ -21,10 +23,6 @@ struct tensor *tensor_reinterpret(struct tensor *x, enum dtype dtype) {
 
 static struct tensor *where_number(struct tensor *condition, double number, struct tensor *otherwise) {
     return tensor_where(condition, tensor_number(otherwise, number), otherwise);
-}
-
-static struct tensor *exceeds(struct tensor *x, double number) {
-    return tensor_binary(OP_LT, tensor_number(x, number), x);
 }
 
 static struct tensor *decode_power(struct tensor *codes) {
@@ -87,7 +85,8 @@ static struct tensor *encode_power(struct tensor *size, struct narrow_rules rule
     codes = where_number(tensor_with(OP_LT, size, first_above_least), 0, codes);
     if (!rules.saturates)
         return where_number(tensor_with(OP_LT, size, LEAST), format->nan, tensor_with(OP_MIN, codes, format->nan));
-    return where_number(exceeds(size, SINGLE_INFINITY), format->nan, tensor_with(OP_MIN, codes, format->largest));
+    return where_number(tensor_exceeds(size, SINGLE_INFINITY), format->nan,
+                        tensor_with(OP_MIN, codes, format->largest));
 }
 
 // The nearest code, counting on past the largest.
@@ -110,7 +109,7 @@ static struct tensor *encode_float(struct tensor *x, enum dtype dtype, struct na
         return encode_power(size, rules);
     int sign_bit = 1 << (dtype_bits(dtype) - 1);
     struct tensor *sign = tensor_with(OP_AND, tensor_with(OP_SHR, bits, 32 - dtype_bits(dtype)), sign_bit);
-    struct tensor *is_nan = exceeds(size, SINGLE_INFINITY);
+    struct tensor *is_nan = tensor_exceeds(size, SINGLE_INFINITY);
     // The code after the largest is infinity or NaN.
     int limit = format->largest + (format->nan && !rules.saturates);
     struct tensor *codes = tensor_with(OP_MIN, nearest_code(size, format), limit);
@@ -171,7 +170,7 @@ struct tensor *tensor_pack(struct tensor *x) {
     if (bits == 8)
         return codes;
     if (!has_whole_rows(x->dtype, x->shape))
-        codes = tensor_merge_axes(codes, 0, x->rank);
+        codes = tensor_flatten(codes);
     for (int i = 0; i < per_byte; i++) {
         const struct index *place = index_add_by(index_mul_by(at->items[at->count - 1], per_byte), i);
         struct tensor *part =

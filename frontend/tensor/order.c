@@ -6,12 +6,6 @@
 
 #include <math.h>
 
-static struct tensor *reversed(struct tensor *x) {
-    const struct index_list *axes = index_identity(x->shape);
-    int last = x->rank - 1;
-    return tensor_view(x, x->shape, index_list_replace(axes, last, index_less(axes->items[last], x->sizes[last])));
-}
-
 void tensor_require_combinable(enum ir_op combine, const struct tensor *x) {
     if (dtype_is_narrow(x->dtype) || (x->dtype == DTYPE_BOOL && combine != OP_MIN && combine != OP_MAX))
         tensor_fail(x->builder, "the operation `%s` does not apply to %s", ir_ops[combine].name, dtype_name(x->dtype));
@@ -22,12 +16,8 @@ struct tensor *tensor_scan(enum ir_op combine, struct tensor *x, int axis, bool 
     int last = x->rank - 1;
     enum dtype dtype = x->dtype;
     x = tensor_move_axis(dtype == DTYPE_BOOL ? tensor_cast(x, DTYPE_U32) : x, axis, last);
-    x = reverse ? reversed(x) : x;
-    if (exclusive) {
-        const struct index_list *axes = index_identity(x->shape);
-        x = tensor_padded_view(x, x->shape, index_list_replace(axes, last, index_add_by(axes->items[last], -1)), NULL,
-                               ir_scalar_identity(combine, x->dtype));
-    }
+    x = reverse ? tensor_flip(x, 1U << last) : x;
+    x = exclusive ? tensor_shift(x, last, -1, ir_scalar_identity(combine, x->dtype)) : x;
     // Counting is how positions are made from a mask that turns out to be all ones.
     if (combine == OP_ADD && x->node->op == OP_CONSTANT && dtype_is_integer(x->dtype))
         x = tensor_mul(
@@ -35,13 +25,12 @@ struct tensor *tensor_scan(enum ir_op combine, struct tensor *x, int axis, bool 
     else if (x->sizes[last]->high > 1)
         x = tensor_emit(x->builder, x->dtype, x->shape,
                         (struct ir_node){OP_SCAN, IR_OPERANDS(x->node), .integer = combine});
-    return tensor_cast(tensor_move_axis(reverse ? reversed(x) : x, last, axis), dtype);
+    return tensor_cast(tensor_move_axis(reverse ? tensor_flip(x, 1U << last) : x, last, axis), dtype);
 }
 
 static struct tensor *as_bits(struct tensor *x) {
     int size = dtype_size(x->dtype);
-    enum dtype dtype = size == 2 ? DTYPE_I16 : size == 4 ? DTYPE_I32 : DTYPE_I64;
-    return tensor_emit(x->builder, dtype, x->shape, (struct ir_node){OP_BITCAST, IR_OPERANDS(x->node)});
+    return tensor_reinterpret(x, size == 2 ? DTYPE_I16 : size == 4 ? DTYPE_I32 : DTYPE_I64);
 }
 
 // Integers that ascend as the elements do. A float's bits are a sign and a magnitude, and all NaNs become one.

@@ -27,6 +27,10 @@ struct scattering {
     bool distinct;      // A promise that no two updates go to one element, which saves ordering them.
 };
 
+// `at` says where each update goes, over the updates' axes. Unless that is a slice, a transpose or a diagonal, which
+// need no `scatter`, this returns NULL.
+struct tensor *tensor_put_slice(struct tensor *x, const struct index_list *at, struct tensor *updates,
+                                enum ir_op combine);
 // The reverse of tensor_take_along.
 struct tensor *tensor_put_along(struct tensor *x, struct tensor *indices, struct tensor *updates, int axis,
                                 struct scattering how);

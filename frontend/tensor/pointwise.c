@@ -1,4 +1,4 @@
-// Arithmetic element by element, and the activations that are composed from it.
+// Arithmetic element by element.
 #include "frontend/tensor/elements.h"
 #include "frontend/tensor/narrow.h"
 
@@ -192,27 +192,4 @@ struct tensor *tensor_floor_mod(struct tensor *a, struct tensor *b) {
     struct tensor *signs_differ =
         tensor_where(tensor_with(OP_LT, b, 0), tensor_binary(OP_LT, zero, rest), tensor_binary(OP_LT, rest, zero));
     return tensor_where(signs_differ, tensor_add(rest, b), rest);
-}
-
-struct tensor *tensor_sigmoid(struct tensor *x) {
-    tensor_require_float(x);
-    return tensor_div(tensor_number(x, 1), tensor_with(OP_ADD, tensor_unary(OP_EXP, tensor_unary(OP_NEG, x)), 1));
-}
-
-struct tensor *tensor_softplus(struct tensor *x) {
-    struct tensor *tail = tensor_unary(OP_EXP, tensor_unary(OP_NEG, tensor_unary(OP_ABS, x)));
-    return tensor_add(tensor_with(OP_MAX, x, 0), tensor_unary(OP_LOG1P, tail));
-}
-
-struct tensor *tensor_gelu(struct tensor *x, bool by_tanh) {
-    struct tensor *wide = tensor_widen(x), *curve = NULL;
-    if (by_tanh) {
-        double slope = M_2_SQRTPI * M_SQRT1_2;
-        struct tensor *factor =
-            tensor_with(OP_ADD, tensor_with(OP_MUL, tensor_mul(wide, wide), 0.044715 * slope), slope);
-        curve = tensor_unary(OP_TANH, tensor_mul(wide, factor));
-    } else {
-        curve = tensor_unary(OP_ERF, tensor_with(OP_MUL, wide, M_SQRT1_2));
-    }
-    return tensor_cast(tensor_mul(tensor_with(OP_MUL, wide, 0.5), tensor_with(OP_ADD, curve, 1)), x->dtype);
 }

@@ -1,6 +1,9 @@
 // Recurrent layers. The products with the input are one contraction ahead of the loop, and both directions of a layer
 // share each step's kernels.
+#include "frontend/tensor/recurrent.h"
+
 #include "frontend/tensor/control.h"
+#include "frontend/tensor/layers.h"
 
 struct stepper {
     const struct recurrent *layer;

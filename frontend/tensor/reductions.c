@@ -7,7 +7,7 @@ axis_set tensor_axes_from(const struct tensor *x, int first) {
     return ((1U << x->rank) - 1) >> first << first;
 }
 
-static const struct index *reduced_count(const struct tensor *x, axis_set axes) {
+const struct index *tensor_reduced_count(const struct tensor *x, axis_set axes) {
     const struct index *count = index_constant(x->builder->pool, 1);
     for (int i = 0; i < x->rank; i++)
         count = axes >> i & 1 ? index_mul(count, x->sizes[i]) : count;
@@ -19,7 +19,7 @@ struct tensor *tensor_reduce(enum ir_op combine, struct tensor *x, axis_set axes
         tensor_fail(x->builder, "the operation `%s` does not apply to bool", ir_ops[combine].name);
     if (x->dtype == DTYPE_BOOL)
         return tensor_cast(tensor_reduce(combine, tensor_cast(x, DTYPE_U32), axes), DTYPE_BOOL);
-    if (index_is(reduced_count(x, axes), 1))
+    if (index_is(tensor_reduced_count(x, axes), 1))
         return x;
     int order[INDEX_MAX_RANK] = {0}, count = __builtin_popcount(axes), kept = 0, reduced = x->rank - count;
     for (int i = 0; i < x->rank; i++)
@@ -31,9 +31,9 @@ struct tensor *tensor_reduce(enum ir_op combine, struct tensor *x, axis_set axes
 }
 
 struct tensor *tensor_mean(struct tensor *x, axis_set axes) {
-    const struct index *count = reduced_count(x, axes);
-    bool is_float = dtype_is_float(x->dtype), is_narrow = !is_float && x->dtype != DTYPE_U64;
-    struct tensor *sum = tensor_reduce(OP_ADD, is_narrow ? tensor_cast(x, DTYPE_I64) : tensor_widen(x), axes);
+    const struct index *count = tensor_reduced_count(x, axes);
+    bool is_float = dtype_is_float(x->dtype), may_wrap = !is_float && x->dtype != DTYPE_U64;
+    struct tensor *sum = tensor_reduce(OP_ADD, may_wrap ? tensor_cast(x, DTYPE_I64) : tensor_widen(x), axes);
     // A rounded reciprocal would leave the mean of equal elements an ulp away from them, which a norm then magnifies.
     bool exact = is_float && index_is_constant(count) && __builtin_popcountll((uint64_t)count->constant) == 1;
     return tensor_cast(exact ? tensor_with(OP_MUL, sum, 1 / (double)count->constant)

@@ -1,5 +1,7 @@
 // Resampling, one axis at a time. Positions and weights are f32 tensors, as other runtimes compute them, and lowering
 // turns them into tables when the sizes are fixed.
+#include "frontend/tensor/resize.h"
+
 #include "frontend/tensor/elements.h"
 
 #include <math.h>

@@ -114,7 +114,5 @@ struct tensor *tensor_deform_convolve(struct tensor *x, struct deformation defor
     struct tensor *filters = tensor_split_axis(tensor_merge_axes(weights, 2, weights->rank - 2), 0, groups);
     struct tensor *result =
         tensor_merge_axes(tensor_einsum("ngct...,gmct->ngm...", 2, (struct tensor *[]){windows, filters}), 1, 2);
-    if (deformation.bias)
-        tensor_require_rank(deformation.bias, 1, 1, "the bias");
-    return deformation.bias ? tensor_add(result, tensor_broadcast_at(deformation.bias, result->shape, 1)) : result;
+    return tensor_add_bias(result, deformation.bias);
 }

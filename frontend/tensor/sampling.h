@@ -2,7 +2,8 @@
 #ifndef STAIR_FRONTEND_TENSOR_SAMPLING_H
 #define STAIR_FRONTEND_TENSOR_SAMPLING_H
 
-#include "frontend/tensor/tensor.h"
+#include "frontend/tensor/resize.h"
+#include "frontend/tensor/windows.h"
 
 // sampling.c
 

@@ -72,6 +72,10 @@ struct slice {
     axis_set used;
 };
 
+static void require_zero(struct slice *slice, const struct index *value) {
+    slice->guards = index_guard(index_guard(slice->guards, value), index_mul_by(value, -1));
+}
+
 // Adds an axis of the data, whose `coordinate` is reached by `formula`: a multiple of one of the updates' axes, or
 // none, plus a size.
 static bool add_axis(struct slice *slice, const struct index *formula, const struct index *coordinate) {
@@ -83,23 +87,24 @@ static bool add_axis(struct slice *slice, const struct index *formula, const str
         const struct index *start = index_at(formula, origin);
         const struct index *next = index_at(formula, index_list_replace(axes, axis, index_constant(axes->pool, 1)));
         int64_t step = index_sub(next, start)->constant;
-        if (start->varies || !step || slice->used >> axis & 1 ||
-            formula != index_add(start, index_mul_by(axes->items[axis], step)))
+        if (start->varies || !step || formula != index_add(start, index_mul_by(axes->items[axis], step)))
             return false;
         const struct index *distance = index_mul_by(index_sub(coordinate, start), step < 0 ? -1 : 1);
         step = step < 0 ? -step : step;
+        // A diagonal reaches two axes from one.
+        if (slice->used >> axis & 1)
+            require_zero(slice, index_sub(index_div_by(distance, step), slice->sources->items[axis]));
+        else
+            slice->sources = index_list_replace(slice->sources, axis, index_div_by(distance, step));
         slice->used |= 1U << axis;
-        slice->sources = index_list_replace(slice->sources, axis, index_div_by(distance, step));
         slice->guards = index_guard(slice->guards, index_mul_by(index_mod_by(distance, step), -1));
         return true;
     }
-    slice->guards =
-        index_guard(index_guard(slice->guards, index_sub(coordinate, formula)), index_sub(formula, coordinate));
+    require_zero(slice, index_sub(coordinate, formula));
     return true;
 }
 
-// `at` says where each update goes, over the updates' axes. Returns NULL unless that is a slice.
-static struct tensor *put_slice(struct tensor *x, const struct index_list *at, struct tensor *updates,
+struct tensor *tensor_put_slice(struct tensor *x, const struct index_list *at, struct tensor *updates,
                                 enum ir_op combine) {
     struct tensor_builder *builder = x->builder;
     const struct index_list *axes = index_identity(x->shape);
@@ -112,6 +117,8 @@ static struct tensor *put_slice(struct tensor *x, const struct index_list *at, s
             return NULL;
     const struct index_list *guards = index_guard_inside(slice.guards, slice.sources, updates->shape);
     struct tensor *spread = tensor_padded_view(updates, x->shape, slice.sources, guards, (union scalar){0});
+    if (!guards->count && combine == OP_STORE)
+        return spread;
     return tensor_where(tensor_emit(builder, DTYPE_BOOL, x->shape, (struct ir_node){OP_HOLDS, .guards = guards}),
                         combine == OP_STORE ? spread : tensor_binary(combine, x, spread), x);
 }
@@ -140,7 +147,7 @@ static struct tensor *try_slice(const struct assignment *assignment, enum ir_op 
         at = index_list_append(at, formula);
     }
     int rest = assignment->first + assignment->points;
-    return put_slice(x, index_list_join(at, index_list_slice(axes, rest, axes->count - rest)), updates, combine);
+    return tensor_put_slice(x, index_list_join(at, index_list_slice(axes, rest, axes->count - rest)), updates, combine);
 }
 
 // An index counted from the start, as an i64. It is out of range if it was.

@@ -1,4 +1,6 @@
 // Operators whose result has a size that the data decides. Each marks what it keeps, counts it, and compacts it.
+#include "frontend/tensor/selection.h"
+
 #include "frontend/tensor/control.h"
 #include "frontend/tensor/order.h"
 
@@ -10,10 +12,6 @@ static const struct index_list *vector_shape(const struct index *size) {
 
 static struct tensor *counting(struct tensor_builder *builder, const struct index *size) {
     return tensor_iota(builder, DTYPE_I64, vector_shape(size), 0);
-}
-
-static struct tensor *flatten(struct tensor *x) {
-    return tensor_reshape(x, vector_shape(index_list_product(x->shape)));
 }
 
 // The narrowest type that counts the elements.
@@ -59,7 +57,7 @@ static struct tensor *coordinates_of(struct tensor *positions, const struct inde
 }
 
 struct tensor *tensor_nonzero(struct tensor *x) {
-    struct tensor *marks = flatten(tensor_cast(x, DTYPE_BOOL)), *positions = compact(marks, marks->sizes[0]);
+    struct tensor *marks = tensor_flatten(tensor_cast(x, DTYPE_BOOL)), *positions = compact(marks, marks->sizes[0]);
     if (x->rank)
         return coordinates_of(positions, x->shape, 0, NULL);
     const struct index_list *none = vector_shape(index_constant(x->builder->pool, 0));
@@ -84,17 +82,10 @@ static struct tensor *sort_by_column(void *rows, const struct index *step, struc
     return NULL;
 }
 
-// x[i + by] along the first axis, or zero beyond its ends.
-static struct tensor *shifted(struct tensor *x, int by) {
-    const struct index_list *axes = index_identity(x->shape);
-    return tensor_padded_view(x, x->shape, index_list_replace(axes, 0, index_add_by(axes->items[0], by)), NULL,
-                              (union scalar){0});
-}
-
 // Whether any of the last axis is true.
 static struct tensor *any(struct tensor *x) {
     axis_set last = 1U << (x->rank - 1);
-    return tensor_cast(tensor_squeeze(tensor_reduce(OP_MAX, tensor_cast(x, DTYPE_U32), last), last), DTYPE_BOOL);
+    return tensor_squeeze(tensor_reduce(OP_MAX, x, last), last);
 }
 
 struct unique tensor_unique(struct tensor *x, int axis, bool sorted) {
@@ -108,11 +99,13 @@ struct unique tensor_unique(struct tensor *x, int axis, bool sorted) {
                                                    .build = sort_by_column, .state = rows})[0];
     rows = tensor_take(rows, order, 0);
     struct tensor *is_first =
-        tensor_binary(OP_OR, any(tensor_binary(OP_NE, rows, shifted(rows, -1))), tensor_with(OP_LE, all, 0));
+        tensor_binary(OP_OR, any(tensor_binary(OP_NE, rows, tensor_shift(rows, 0, -1, (union scalar){0}))),
+                      tensor_with(OP_LE, all, 0));
     struct tensor *starts = compact(is_first, size), *groups = counting(builder, starts->sizes[0]);
     struct tensor *has_next =
         tensor_binary(OP_LT, tensor_with(OP_ADD, groups, 1), tensor_of_size(builder, DTYPE_I64, starts->sizes[0]));
-    struct tensor *ends = tensor_where(has_next, shifted(starts, 1), tensor_of_size(builder, DTYPE_I64, size));
+    struct tensor *ends =
+        tensor_where(has_next, tensor_shift(starts, 0, 1, (union scalar){0}), tensor_of_size(builder, DTYPE_I64, size));
     struct tensor *group_of = tensor_with(OP_SUB, tensor_cast(running_count(is_first), DTYPE_I64), 1);
     struct unique result = {NULL, tensor_take(order, starts, 0), place(group_of, order, size),
                             tensor_sub(ends, starts)};
@@ -175,14 +168,7 @@ static struct tensor *suppress_round(void *state, const struct index *step, stru
         tensor_binary(OP_AND, tensor_binary(OP_AND, is_better, tensor_unsqueeze(carried[0], 1U << 2)),
                       tensor_binary(OP_LT, candidates->overlap_threshold, overlap));
     results[0] = tensor_binary(OP_AND, candidates->is_real, tensor_unary(OP_NOT, any(hides)));
-    return any(flatten(tensor_binary(OP_NE, results[0], carried[0])));
-}
-
-static struct tensor *one_number(struct tensor *x, enum dtype dtype, const char *what) {
-    if (!index_is(index_list_product(x->shape), 1))
-        tensor_fail(x->builder, "%s must be one number, but has shape %s", what,
-                    tensor_shape_text(x->builder, x->shape));
-    return tensor_cast(tensor_reshape(x, index_list_empty(x->builder->pool)), dtype);
+    return any(tensor_flatten(tensor_binary(OP_NE, results[0], carried[0])));
 }
 
 // The places of the boxes that pass the score threshold, best first, padded to the most that any class has.
@@ -190,7 +176,8 @@ static struct tensor *rank_boxes(const struct suppression *suppression, struct c
     struct tensor *scores = tensor_widen(suppression->scores), *passed = NULL;
     const struct index *count = scores->sizes[2];
     if (suppression->score_threshold) {
-        struct tensor *threshold = one_number(suppression->score_threshold, scores->dtype, "the score threshold");
+        struct tensor *threshold =
+            tensor_cast(tensor_scalar(suppression->score_threshold, "the score threshold"), scores->dtype);
         struct tensor *passes = tensor_binary(OP_LT, threshold, scores);
         passed = tensor_cast(tensor_reduce(OP_ADD, as_counts(passes), 1U << 2), DTYPE_I64);
         count = tensor_measure(tensor_with(OP_MAX, tensor_reduce(OP_MAX, passed, 7), 0), count, "candidates");
@@ -216,16 +203,18 @@ struct tensor *tensor_suppress(const struct suppression *suppression) {
     struct tensor *order = rank_boxes(suppression, &candidates);
     find_corners(suppression, order, &candidates);
     candidates.overlap_threshold =
-        one_number(suppression->overlap_threshold, candidates.area->dtype, "the overlap threshold");
+        tensor_cast(tensor_scalar(suppression->overlap_threshold, "the overlap threshold"), candidates.area->dtype);
     const struct index *most = order->sizes[2];
     struct tensor *stays =
         tensor_loop(builder, &(struct tensor_loop){most, .carried_count = 1, .initial = &candidates.is_real,
                                                    .build = suppress_round, .state = &candidates})[0];
     if (suppression->most_per_class) {
-        struct tensor *limit = one_number(suppression->most_per_class, DTYPE_I64, "the most boxes of a class");
+        struct tensor *limit =
+            tensor_cast(tensor_scalar(suppression->most_per_class, "the most boxes of a class"), DTYPE_I64);
         stays = tensor_binary(OP_AND, stays, tensor_binary(OP_LE, tensor_cast(running_count(stays), DTYPE_I64), limit));
         most = limit->elements ? index_min(most, tensor_to_index(limit, "the most boxes of a class")) : most;
     }
-    struct tensor *positions = compact(flatten(stays), index_mul(index_mul(order->sizes[0], order->sizes[1]), most));
-    return coordinates_of(positions, order->shape, 1, tensor_take(flatten(order), positions, 0));
+    struct tensor *positions =
+        compact(tensor_flatten(stays), index_mul(index_mul(order->sizes[0], order->sizes[1]), most));
+    return coordinates_of(positions, order->shape, 1, tensor_take(tensor_flatten(order), positions, 0));
 }

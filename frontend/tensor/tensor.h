@@ -95,6 +95,9 @@ struct tensor *tensor_formula(struct tensor_builder *builder, enum dtype dtype, 
 struct tensor *tensor_of_size(struct tensor_builder *builder, enum dtype dtype, const struct index *size);
 // Each element is its coordinate on `axis`.
 struct tensor *tensor_iota(struct tensor_builder *builder, enum dtype dtype, const struct index_list *shape, int axis);
+// Python's range(start, end, step).
+struct tensor *tensor_range(struct tensor_builder *builder, enum dtype dtype, const struct index *start,
+                            const struct index *end, int64_t step);
 // Whether `guard` is not negative at each element's coordinates.
 struct tensor *tensor_holds(struct tensor_builder *builder, const struct index_list *shape, const struct index *guard);
 // A vector of i64.
@@ -113,10 +116,11 @@ bool tensor_is_known(struct tensor *x);
 const struct index_list *tensor_to_list(struct tensor *x, const char *what);
 const struct index *tensor_to_index(struct tensor *x, const char *what);
 // Constant elements; *count receives how many.
-const int64_t *tensor_to_integers(struct tensor *x, const char *what, int *count);
 const double *tensor_to_reals(struct tensor *x, const char *what, int *count);
 int64_t tensor_to_integer(struct tensor *x, const char *what);
 double tensor_to_real(struct tensor *x, const char *what);
+// A size that must not be a range.
+int64_t tensor_fixed(struct tensor_builder *builder, const struct index *value, const char *what);
 // The dense elements of a tensor of any fixed size that depends on no input.
 const void *tensor_evaluate(struct tensor *x);
 
@@ -141,9 +145,6 @@ struct tensor *tensor_clamp(struct tensor *x, double low, double high);
 struct tensor *tensor_pow(struct tensor *base, struct tensor *exponent);
 // The remainder that has the divisor's sign.
 struct tensor *tensor_floor_mod(struct tensor *a, struct tensor *b);
-struct tensor *tensor_sigmoid(struct tensor *x);
-struct tensor *tensor_softplus(struct tensor *x);
-struct tensor *tensor_gelu(struct tensor *x, bool by_tanh);
 
 // views.c
 
@@ -166,6 +167,9 @@ struct tensor *tensor_regroup(struct tensor *x, int first, int count, const stru
 // Splits an axis into `outer` parts, or merges `count` axes.
 struct tensor *tensor_split_axis(struct tensor *x, int axis, const struct index *outer);
 struct tensor *tensor_merge_axes(struct tensor *x, int first, int count);
+struct tensor *tensor_flatten(struct tensor *x);
+// The one element of `x`, with no axes. `what` names it, for the message if it has more or none.
+struct tensor *tensor_scalar(struct tensor *x, const char *what);
 // Axis i of the result is axis order[i] of `x`.
 struct tensor *tensor_permute(struct tensor *x, const int *order);
 struct tensor *tensor_move_axis(struct tensor *x, int from, int to);
@@ -179,6 +183,9 @@ struct tensor *tensor_component(struct tensor *x, int position);
 // Python's x[start:end:step].
 struct tensor *tensor_slice(struct tensor *x, int axis, const struct index *start, const struct index *end,
                             int64_t step);
+struct tensor *tensor_flip(struct tensor *x, axis_set axes);
+// x[..., i + by, ...], or `fill` beyond the ends of the axis.
+struct tensor *tensor_shift(struct tensor *x, int axis, int by, union scalar fill);
 struct tensor *tensor_tile(struct tensor *x, const struct index_list *repeats);
 struct tensor *tensor_concat(int count, struct tensor *const *parts, int axis);
 enum pad_mode { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP };
@@ -198,6 +205,8 @@ struct tensor *tensor_take_points(struct tensor *x, struct tensor *indices, int 
 
 // The axes from `first` to the last.
 axis_set tensor_axes_from(const struct tensor *x, int first);
+// How many elements a reduction over `axes` combines into each.
+const struct index *tensor_reduced_count(const struct tensor *x, axis_set axes);
 // These keep the reduced axes, with size 1. `combine` is add, mul, min or max.
 struct tensor *tensor_reduce(enum ir_op combine, struct tensor *x, axis_set axes);
 struct tensor *tensor_mean(struct tensor *x, axis_set axes);
@@ -221,96 +230,9 @@ struct tensor *tensor_einsum(const char *equation, int count, struct tensor *con
 // [batch, M, K] x [batch, N, K], for operands whose shapes are known to agree.
 struct tensor *tensor_contract(struct tensor *a, struct tensor *b, int batch, int depth);
 
-// windows.c: images are [batch, channels, spatial axes...].
-
-enum { WINDOW_MAX_RANK = 6 };
-enum window_padding { PADDING_GIVEN, PADDING_SAME_UPPER, PADDING_SAME_LOWER };
-
-struct window {
-    enum window_padding padding;
-    bool ceil_mode;
-    struct window_axis {
-        int64_t size, stride, dilation, before, after;
-        // Transposed convolutions: the extra size at the end, and the output's size if it is given (else 0).
-        int64_t output_padding, output_size;
-    } axes[WINDOW_MAX_RANK];
-};
-
-// How many windows fit along each spatial axis.
-const struct index_list *tensor_window_counts(struct tensor *x, const struct window *window);
-// Takes the window's sizes from the weights, whose first axis is divided among the groups. Returns `groups`.
-const struct index *tensor_fit_window(struct tensor *x, struct tensor *weights, struct window *window, int64_t groups);
-// These take the window's sizes from the weights. `bias` may be NULL.
-struct tensor *tensor_convolve(struct tensor *x, struct tensor *weights, struct tensor *bias, struct window window,
-                               int64_t groups);
-struct tensor *tensor_convolve_transposed(struct tensor *x, struct tensor *weights, struct tensor *bias,
-                                          struct window window, int64_t groups);
-// The max or sum of each window.
-struct tensor *tensor_pool(enum ir_op combine, struct tensor *x, const struct window *window);
-struct tensor *tensor_average_pool(struct tensor *x, const struct window *window, bool count_padding);
-// For each window, what `positions` (i64, of the shape of `x`) holds at the first largest element.
-struct tensor *tensor_max_pool_positions(struct tensor *x, struct tensor *positions, const struct window *window);
-// Adds up windows, [batch, channels * taps, windows], where they lie in an image of the spatial shape `sizes`.
-struct tensor *tensor_overlap_add(struct tensor *windows, const struct index_list *sizes, const struct window *window);
-
-// fourier.c: a last axis of 1 or 2 holds the real part, and the imaginary part if there is one.
-
-// The signal is cropped or padded to `length`, which may be NULL. A one-sided spectrum is the first half of a real
-// signal's. The inverse divides by the length.
-struct tensor *tensor_fourier(struct tensor *x, int axis, const struct index *length, bool inverse, bool one_sided);
-// [batch, samples, parts] -> [batch, frames, bins, 2]. `window` may be NULL.
-struct tensor *tensor_short_time_fourier(struct tensor *x, struct tensor *window, const struct index *length,
-                                         int64_t step, bool one_sided);
-// The sum of coefficients[k] * cos(2 pi k n / period), where the period is `size`, or else one less.
-struct tensor *tensor_cosine_window(struct tensor_builder *builder, enum dtype dtype, const struct index *size,
-                                    bool periodic, const double coefficients[3]);
-
 // determinant.c
 
 // Of the matrices in the last two axes.
 struct tensor *tensor_determinant(struct tensor *x);
-
-// losses.c
-
-enum loss_reduction { LOSS_NONE, LOSS_MEAN, LOSS_SUM };
-// The negative log likelihood of `targets`, [batch, others...], under [batch, classes, others...]. The classes'
-// `weights` and the `ignored` target may be NULL.
-struct tensor *tensor_likelihood_loss(struct tensor *log_probabilities, struct tensor *targets, struct tensor *weights,
-                                      const int64_t *ignored, enum loss_reduction reduction);
-// The same under the log softmax of `scores`, which is never stored.
-struct tensor *tensor_cross_entropy(struct tensor *scores, struct tensor *targets, struct tensor *weights,
-                                    const int64_t *ignored, enum loss_reduction reduction);
-
-// resize.c
-
-enum resize_filter { RESIZE_NEAREST, RESIZE_LINEAR, RESIZE_CUBIC };
-// ROUND_BY_DIRECTION rounds down on an axis that grows, and up on one that shrinks.
-enum resize_rounding { ROUND_HALF_DOWN, ROUND_HALF_UP, ROUND_DOWN, ROUND_UP, ROUND_BY_DIRECTION };
-enum resize_grid {
-    GRID_HALF_PIXEL,
-    GRID_HALF_PIXEL_SYMMETRIC,
-    GRID_PYTORCH_HALF_PIXEL,
-    GRID_ALIGN_CORNERS,
-    GRID_ASYMMETRIC,
-    GRID_HALF_PIXEL_FOR_NEAREST,
-    GRID_CROP,
-};
-
-struct resize {
-    enum resize_filter filter;
-    enum resize_rounding rounding;
-    enum resize_grid grid;
-    double cubic_coefficient, outside_value;
-    bool exclude_outside, antialias;
-    // GRID_ALIGN_CORNERS aligns the last element, and not the end of the unrounded length that a scale gives.
-    bool aligns_last_element;
-    // A NULL size follows from the scale, and a zero scale from the size. With neither, the axis stays.
-    struct resize_axis {
-        const struct index *size;
-        double scale, crop_start, crop_end;
-    } axes[INDEX_MAX_RANK];
-};
-
-struct tensor *tensor_resize(struct tensor *x, const struct resize *resize);
 
 #endif

@@ -103,17 +103,11 @@ static void require_integers(const struct tensor *x, const char *what) {
         tensor_fail(x->builder, "%s must be of an integer type, not %s", what, dtype_name(x->dtype));
 }
 
-static void require_one(const struct tensor *x, const char *what) {
-    if (elements_count(x->shape) != 1)
-        tensor_fail(x->builder, "%s must be one number, but has shape %s", what,
-                    tensor_shape_text(x->builder, x->shape));
-}
-
-static union scalar fixed_value(const struct tensor *x, struct tensor_element element, const char *what) {
-    if (element.index)
-        tensor_fail(x->builder, "%s must be known at compile time, but varies with %s; fix that with --dim NAME=N",
-                    what, tensor_size_text(x->builder, element.index));
-    return element.value;
+int64_t tensor_fixed(struct tensor_builder *builder, const struct index *value, const char *what) {
+    if (!index_is_constant(value))
+        tensor_fail(builder, "%s must be known at compile time, but varies with %s; fix that with --dim NAME=N", what,
+                    tensor_size_text(builder, value));
+    return value->constant;
 }
 
 const struct index_list *tensor_to_list(struct tensor *x, const char *what) {
@@ -127,35 +121,26 @@ const struct index_list *tensor_to_list(struct tensor *x, const char *what) {
 }
 
 const struct index *tensor_to_index(struct tensor *x, const char *what) {
-    require_one(x, what);
-    return tensor_to_list(x, what)->items[0];
-}
-
-const int64_t *tensor_to_integers(struct tensor *x, const char *what, int *count) {
-    require_integers(x, what);
-    const struct tensor_element *elements = known_elements(x, what, count);
-    int64_t *numbers = ARENA_ARRAY(x->builder->arena, int64_t, *count);
-    for (int i = 0; i < *count; i++)
-        numbers[i] = fixed_value(x, elements[i], what).integer;
-    return numbers;
+    return tensor_to_list(tensor_scalar(x, what), what)->items[0];
 }
 
 const double *tensor_to_reals(struct tensor *x, const char *what, int *count) {
     const struct tensor_element *elements = known_elements(x, what, count);
     double *numbers = ARENA_ARRAY(x->builder->arena, double, *count);
-    for (int i = 0; i < *count; i++)
-        numbers[i] = scalar_to_double(fixed_value(x, elements[i], what), x->dtype);
+    for (int i = 0; i < *count; i++) {
+        // An element has an index only if it varies, so this fails.
+        if (elements[i].index)
+            tensor_fixed(x->builder, elements[i].index, what);
+        numbers[i] = scalar_to_double(elements[i].value, x->dtype);
+    }
     return numbers;
 }
 
 int64_t tensor_to_integer(struct tensor *x, const char *what) {
-    int count = 0;
-    require_one(x, what);
-    return tensor_to_integers(x, what, &count)[0];
+    return tensor_fixed(x->builder, tensor_to_index(x, what), what);
 }
 
 double tensor_to_real(struct tensor *x, const char *what) {
     int count = 0;
-    require_one(x, what);
-    return tensor_to_reals(x, what, &count)[0];
+    return tensor_to_reals(tensor_scalar(x, what), what, &count)[0];
 }

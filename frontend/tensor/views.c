@@ -152,6 +152,17 @@ struct tensor *tensor_merge_axes(struct tensor *x, int first, int count) {
     return tensor_regroup(x, first, count, index_list_of(size->pool, 1, &size));
 }
 
+struct tensor *tensor_flatten(struct tensor *x) {
+    return tensor_merge_axes(x, 0, x->rank);
+}
+
+struct tensor *tensor_scalar(struct tensor *x, const char *what) {
+    if (elements_count(x->shape) != 1)
+        tensor_fail(x->builder, "%s must be one number, but has shape %s", what,
+                    tensor_shape_text(x->builder, x->shape));
+    return tensor_reshape(x, index_list_empty(x->builder->pool));
+}
+
 struct tensor *tensor_permute(struct tensor *x, const int *order) {
     const struct index *items[INDEX_MAX_RANK];
     for (int i = 0; i < x->rank; i++)
@@ -236,6 +247,19 @@ struct tensor *tensor_slice(struct tensor *x, int axis, const struct index *star
     const struct index *span = step > 0 ? index_sub(end, start) : index_sub(start, end);
     span = index_max(span, index_constant(size->pool, 0));
     return stride_through(x, axis, start, index_ceil_div_by(span, step > 0 ? step : -step), step);
+}
+
+struct tensor *tensor_flip(struct tensor *x, axis_set axes) {
+    const struct index_list *at = index_identity(x->shape);
+    for (int i = 0; i < x->rank; i++)
+        if (axes >> i & 1)
+            at = index_list_replace(at, i, index_less(at->items[i], x->sizes[i]));
+    return tensor_view(x, x->shape, at);
+}
+
+struct tensor *tensor_shift(struct tensor *x, int axis, int by, union scalar fill) {
+    const struct index_list *at = index_identity(x->shape);
+    return tensor_padded_view(x, x->shape, index_list_replace(at, axis, index_add_by(at->items[axis], by)), NULL, fill);
 }
 
 struct tensor *tensor_tile(struct tensor *x, const struct index_list *repeats) {

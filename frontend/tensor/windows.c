@@ -1,6 +1,7 @@
 // Convolution and pooling: contractions and reductions of a view that lays out every window.
+#include "frontend/tensor/windows.h"
+
 #include "frontend/tensor/elements.h"
-#include "frontend/tensor/layers.h"
 #include "ir/scalar.h"
 
 #include <inttypes.h>
@@ -103,7 +104,7 @@ const struct index *tensor_fit_window(struct tensor *x, struct tensor *weights, 
     return index_constant(builder->pool, groups);
 }
 
-static struct tensor *add_bias(struct tensor *x, struct tensor *bias) {
+struct tensor *tensor_add_bias(struct tensor *x, struct tensor *bias) {
     if (bias)
         tensor_require_rank(bias, 1, 1, "the bias");
     return bias ? tensor_add(x, tensor_broadcast_at(bias, x->shape, 1)) : x;
@@ -131,7 +132,7 @@ struct tensor *tensor_convolve(struct tensor *x, struct tensor *weights, struct 
     struct tensor *filters = tensor_split_axis(tensor_move_axis(weights, 1, x->rank - 1), 0, group_count);
     struct tensor *product = tensor_contract(windows, filters, 1, place.rank + 1);
     product = tensor_move_axis(tensor_move_axis(product, 0, 1), product->rank - 1, 2);
-    return add_bias(tensor_merge_axes(product, 1, 2), bias);
+    return tensor_add_bias(tensor_merge_axes(product, 1, 2), bias);
 }
 
 // The output's size on one axis, and how much of the full result is cut off before it.
@@ -213,7 +214,7 @@ struct tensor *tensor_convolve_transposed(struct tensor *x, struct tensor *weigh
         phases = index_list_append(phases, index_mod_by(position, window.axes[i].stride));
     }
     at = index_list_append(index_list_join(at, phases), index_mod(axes->items[1], outputs));
-    return add_bias(tensor_view(product, shape, at), bias);
+    return tensor_add_bias(tensor_view(product, shape, at), bias);
 }
 
 struct tensor *tensor_windows(enum ir_op combine, struct tensor *x, const struct window *window) {
@@ -230,14 +231,18 @@ struct tensor *tensor_pool(enum ir_op combine, struct tensor *x, const struct wi
     return tensor_squeeze(tensor_reduce(combine, windows, taps), taps);
 }
 
-struct tensor *tensor_max_pool_positions(struct tensor *x, struct tensor *positions, const struct window *window) {
-    struct tensor *values = tensor_windows(OP_MAX, tensor_widen(x), window),
-                  *places = tensor_windows(OP_MIN, positions, window);
-    axis_set taps = tensor_axes_from(values, x->rank);
+struct tensor *tensor_place_of_largest(struct tensor *values, struct tensor *places, axis_set taps) {
     struct tensor *matches = tensor_binary(OP_OR, tensor_binary(OP_EQ, values, tensor_reduce(OP_MAX, values, taps)),
                                            tensor_binary(OP_NE, values, values));
-    struct tensor *never = tensor_splat(x->builder, DTYPE_I64, places->shape, (union scalar){.integer = INT64_MAX});
+    struct tensor *never =
+        tensor_splat(places->builder, DTYPE_I64, places->shape, (union scalar){.integer = INT64_MAX});
     return tensor_squeeze(tensor_reduce(OP_MIN, tensor_where(matches, places, never), taps), taps);
+}
+
+struct tensor *tensor_max_pool_positions(struct tensor *x, struct tensor *positions, const struct window *window) {
+    struct tensor *values = tensor_windows(OP_MAX, tensor_widen(x), window);
+    return tensor_place_of_largest(values, tensor_windows(OP_MIN, positions, window),
+                                   tensor_axes_from(values, x->rank));
 }
 
 struct tensor *tensor_average_pool(struct tensor *x, const struct window *window, bool count_padding) {

@@ -90,41 +90,6 @@ static const struct index *shown_coordinate(const struct torch_node *node, int r
                                       : NULL;
 }
 
-struct inverse {
-    const struct index_list *axes;        // The view's.
-    const struct index_list *at, *guards; // Over the base's axes: which element of the view lies there, if any does.
-    axis_set solved;
-};
-
-static void require_zero(struct inverse *inverse, const struct index *value) {
-    inverse->guards = index_guard(index_guard(inverse->guards, value), index_mul_by(value, -1));
-}
-
-// Solves `wanted` = `shown`, which must be a start plus a multiple of at most one axis of the view.
-static bool solve(struct inverse *inverse, const struct index *shown, const struct index *wanted) {
-    const struct index_list *zeros =
-        index_list_of_numbers(shown->pool, inverse->axes->count, (int64_t[INDEX_MAX_RANK]){0});
-    const struct index *start = index_at(shown, zeros), *moving = index_sub(shown, start);
-    wanted = index_sub(wanted, start);
-    if (index_is(moving, 0)) {
-        require_zero(inverse, wanted);
-        return true;
-    }
-    int64_t step = moving->term_count == 1 ? moving->terms[0].coefficient : 0;
-    for (int i = 0; i < inverse->axes->count && step > 0; i++) {
-        if (moving != index_mul_by(inverse->axes->items[i], step))
-            continue;
-        require_zero(inverse, index_mod_by(wanted, step));
-        if (inverse->solved >> i & 1)
-            require_zero(inverse, index_sub(index_div_by(wanted, step), inverse->at->items[i]));
-        else
-            inverse->at = index_list_replace(inverse->at, i, index_div_by(wanted, step));
-        inverse->solved |= 1U << i;
-        return true;
-    }
-    return false;
-}
-
 // Any view can be written by scattering to the positions that it shows, but that does not fuse.
 static struct tensor *scatter_through(const struct torch_node *node, int result, struct tensor *base,
                                       struct tensor *value) {
@@ -135,25 +100,19 @@ static struct tensor *scatter_through(const struct torch_node *node, int result,
 
 struct tensor *torch_write_through(const struct torch_node *node, int result, struct tensor *base,
                                    struct tensor *value) {
-    struct tensor_builder *builder = node->builder;
     if (node->row->flags & (TORCH_RESHAPE | TORCH_MAY_COPY))
         return tensor_reshape(tensor_bitcast(value, base->dtype), base->shape);
     if (index_is(index_list_product(value->shape), 0))
         return base;
-    struct inverse inverse = {index_identity(value->shape),
-                              index_list_of_numbers(builder->pool, value->rank, (int64_t[INDEX_MAX_RANK]){0}),
-                              index_list_empty(builder->pool)};
+    const struct index_list *at = index_list_empty(node->builder->pool);
     for (int axis = 0; axis < base->rank; axis++) {
         const struct index *shown = shown_coordinate(node, result, base, axis);
-        if (!shown || !solve(&inverse, shown, index_identity(base->shape)->items[axis]))
+        if (!shown)
             return scatter_through(node, result, base, value);
+        at = index_list_append(at, shown);
     }
-    const struct index_list *inside = index_guard_inside(inverse.guards, inverse.at, value->shape);
-    struct tensor *placed = tensor_padded_view(value, base->shape, inverse.at, inside, (union scalar){0});
-    if (!inside->count)
-        return placed;
-    return tensor_where(tensor_emit(builder, DTYPE_BOOL, base->shape, (struct ir_node){OP_HOLDS, .guards = inside}),
-                        placed, base);
+    struct tensor *placed = tensor_put_slice(base, at, value, OP_STORE);
+    return placed ? placed : scatter_through(node, result, base, value);
 }
 
 // False only if no two of its elements can be one in memory.

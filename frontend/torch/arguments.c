@@ -134,10 +134,7 @@ const struct index_list *torch_sizes(struct torch_node *node, const char *name) 
 }
 
 int64_t torch_fixed(struct torch_node *node, const struct index *value, const char *name) {
-    if (!index_is_constant(value))
-        tensor_fail(node->builder, "%s must be known at compile time, but varies with %s; fix that with --dim NAME=N",
-                    describe(node, name), tensor_size_text(node->builder, value));
-    return value->constant;
+    return tensor_fixed(node->builder, value, describe(node, name));
 }
 
 int64_t torch_integer(struct torch_node *node, const char *name, int64_t otherwise) {
@@ -163,13 +160,9 @@ int torch_choice(struct torch_node *node, const char *name, const char *choices)
     if (!torch_argument(node, name))
         return 0;
     const char *given = torch_string(node, name, "");
-    int position = 0;
-    for (const char *at = choices; *at; position++) {
-        size_t length = strcspn(at, "|");
-        if (length == strlen(given) && !strncmp(at, given, length))
-            return position;
-        at += length + (at[length] == '|');
-    }
+    int position = import_choice(choices, given);
+    if (position >= 0)
+        return position;
     refuse(node, name,
            arena_format(node->builder->arena, "one of %s, not %s", choices, tensor_quote(node->builder, given)));
 }

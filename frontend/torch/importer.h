@@ -215,13 +215,9 @@ struct tensor *torch_with_rank(struct tensor *x, int rank);
 struct tensor *torch_diagonal(struct tensor *x, const struct index *offset, int row, int column);
 // The first argument in the type of its sum.
 struct tensor *torch_summand(struct torch_node *node);
-struct tensor *torch_linear(struct tensor *x, struct tensor *weights, struct tensor *bias);
-// With `tiles`, the stride is by default the kernel's size.
-struct window torch_read_window(struct torch_node *node, int rank, bool tiles);
 // These check the range. A negative position counts from the end.
 struct tensor *torch_narrow(struct tensor *x, int axis, const struct index *start, const struct index *length);
 struct tensor *torch_select(struct tensor *x, int axis, const struct index *position);
-struct tensor *torch_flatten(struct tensor *x);
 struct tensor *torch_floor_divide(struct tensor *a, struct tensor *b);
 // [rank, count]
 struct tensor *torch_nonzero(struct torch_importer *importer, struct tensor *mask);

@@ -131,12 +131,8 @@ static struct ir_module *import_program(struct ir_context *context, const char *
         ir_source_done(context, bytes, (int64_t)length);
     if (importer->program)
         module = import_run(context, importer->options, error, build, importer);
-    if (!module && importer->call) {
-        struct tensor_builder quoting = {.arena = &scratch->arena};
-        const char *target = tensor_quote(&quoting, importer->call->target);
-        error_prefix(error, "node %s (%.*s): ", tensor_quote(&quoting, importer->call->label), (int)strlen(target) - 2,
-                     target + 1);
-    }
+    if (!module && importer->call)
+        import_blame(&scratch->arena, error, importer->call->label, importer->call->target);
     if (!module)
         error_prefix(error, "%s: ", name);
     ir_module_destroy(scratch);

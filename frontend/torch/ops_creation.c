@@ -32,27 +32,23 @@ static struct tensor *import_scalar_tensor(struct torch_node *node) {
     return tensor_cast(torch_self(node), default_type(node));
 }
 
-static const struct index *count_steps(struct torch_node *node, const struct index *span, int64_t step) {
-    if (!step || step == INT64_MIN)
-        tensor_fail(node->builder, "its step must not be 0");
-    return index_max(index_ceil_div_by(step > 0 ? span : index_mul_by(span, -1), step > 0 ? step : -step),
-                     index_constant(span->pool, 0));
-}
-
 static bool is_whole(struct torch_node *node, const char *name) {
     return !torch_argument(node, name) || !dtype_is_float(torch_tensor(node, name)->dtype);
+}
+
+static const struct index *truncated(struct torch_node *node, const char *name, int64_t otherwise) {
+    struct tensor *given = torch_optional(node, name);
+    return given ? tensor_to_index(tensor_cast(given, DTYPE_I64), arena_format(node->builder->arena, "its %s", name))
+                 : index_constant(node->builder->pool, otherwise);
 }
 
 static struct tensor *import_arange(struct torch_node *node) {
     struct tensor_builder *builder = node->builder;
     enum dtype dtype = default_type(node);
-    if (is_whole(node, "start") && is_whole(node, "end") && is_whole(node, "step")) {
-        const struct index *start = torch_index(node, "start", 0);
-        int64_t step = torch_integer(node, "step", 1);
-        const struct index *count = count_steps(node, index_sub(torch_required_index(node, "end"), start), step);
-        const struct index_list *shape = index_list_of(builder->pool, 1, &count);
-        return tensor_formula(builder, dtype, shape,
-                              index_add(start, index_mul_by(tensor_coordinates(builder, shape)->items[0], step)));
+    // PyTorch truncates the arguments for a result of i64.
+    if (dtype == DTYPE_I64 || (is_whole(node, "start") && is_whole(node, "end") && is_whole(node, "step"))) {
+        const struct index *start = truncated(node, "start", 0), *end = truncated(node, "end", 0);
+        return tensor_range(builder, dtype, start, end, torch_fixed(node, truncated(node, "step", 1), "step"));
     }
     double start = torch_real(node, "start", 0), step = torch_real(node, "step", 1);
     struct tensor *span = tensor_with(OP_SUB, tensor_cast(torch_tensor(node, "end"), DTYPE_F64), start);

@@ -197,7 +197,7 @@ static struct tensor *apply_function(struct torch_node *node, struct tensor *x) 
             x, tensor_number(x, (torch_real(node, "lower", 1.0 / 8) + torch_real(node, "upper", 1.0 / 3)) / 2));
     case SELU: return elu(x, 1.6732632423543772, 1.0507009873554805, 1);
     case SIGMOID: return tensor_sigmoid(x);
-    case SILU: return tensor_mul(x, tensor_sigmoid(x));
+    case SILU: return tensor_silu(x);
     case SINC:
         return tensor_where(
             tensor_with(OP_EQ, x, 0), tensor_number(x, 1),

@@ -10,7 +10,7 @@ static struct tensor *import_embedding(struct torch_node *node) {
 
 static struct tensor *import_index_select(struct torch_node *node) {
     struct tensor *self = torch_self(node), *x = torch_with_rank(self, 1);
-    x = tensor_take(x, torch_flatten(torch_tensor(node, "index")), torch_axis(node, "dim", 0, x->rank));
+    x = tensor_take(x, tensor_flatten(torch_tensor(node, "index")), torch_axis(node, "dim", 0, x->rank));
     return self->rank ? x : tensor_reshape(x, self->shape);
 }
 
@@ -21,13 +21,13 @@ static struct tensor *import_gather(struct torch_node *node) {
 }
 
 static struct tensor *import_take(struct torch_node *node) {
-    return tensor_take(torch_flatten(torch_self(node)), torch_tensor(node, "index"), 0);
+    return tensor_take(tensor_flatten(torch_self(node)), torch_tensor(node, "index"), 0);
 }
 
 static struct tensor *import_take_along(struct torch_node *node) {
     struct tensor *x = torch_self(node), *indices = torch_tensor(node, "indices");
     if (!torch_argument(node, "dim"))
-        return tensor_take(torch_flatten(x), torch_flatten(indices), 0);
+        return tensor_take(tensor_flatten(x), tensor_flatten(indices), 0);
     int axis = torch_axis(node, "dim", 0, x->rank);
     tensor_require_rank(indices, x->rank, x->rank, "the tensor of indices");
     const struct index_list *shape =
@@ -102,7 +102,7 @@ static struct tensor *count_related(struct torch_node *node, enum ir_op op, cons
     const struct torch_value *given[] = {torch_operand(node, list_name), torch_operand(node, name)};
     enum dtype dtype = torch_common_type(node, 2, given);
     struct tensor *list = tensor_cast(given[0]->tensor, dtype), *x = tensor_cast(given[1]->tensor, dtype);
-    list = op == OP_EQ ? torch_flatten(list) : list;
+    list = op == OP_EQ ? tensor_flatten(list) : list;
     list = list->rank > 1 ? tensor_unsqueeze(list, 1U << (list->rank - 1)) : list;
     axis_set last = 1U << x->rank;
     x = tensor_unsqueeze(x, last);

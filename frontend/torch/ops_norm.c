@@ -95,8 +95,8 @@ static struct tensor *import_channel_norm(struct torch_node *node) {
         torch_refuse_training(node);
     struct normalized norm = tensor_normalize(x, tensor_axes_from(x, 2) | (node->variant == BATCH), epsilon, true);
     return TORCH_RESULTS(node, tensor_cast(tensor_scale_and_shift(norm.value, scale, shift, 1), x->dtype),
-                         statistic(node, 1, torch_flatten(norm.mean)),
-                         statistic(node, 2, torch_flatten(norm.inverse_deviation)));
+                         statistic(node, 1, tensor_flatten(norm.mean)),
+                         statistic(node, 2, tensor_flatten(norm.inverse_deviation)));
 }
 
 static struct tensor *import_weight_norm(struct torch_node *node) {

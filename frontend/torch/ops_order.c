@@ -1,6 +1,6 @@
 // Running totals, sorting, and the selections whose size the data decides.
-#include "frontend/tensor/control.h"
 #include "frontend/tensor/order.h"
+#include "frontend/tensor/selection.h"
 #include "frontend/torch/importer.h"
 
 // These operators take a scalar as a vector of one.
@@ -41,7 +41,7 @@ static struct tensor *import_sort(struct torch_node *node) {
 // kthvalue and median. The median of an even count is the lower of the two, and of anything with NaN is NaN.
 static struct tensor *import_ranked(struct torch_node *node) {
     bool is_whole = node->variant && !torch_argument(node, "dim");
-    struct tensor *x = is_whole ? torch_flatten(torch_self(node)) : torch_with_rank(torch_self(node), 1);
+    struct tensor *x = is_whole ? tensor_flatten(torch_self(node)) : torch_with_rank(torch_self(node), 1);
     int axis = torch_axis(node, "dim", -1, x->rank);
     const struct index *last = index_add_by(x->sizes[axis], -1);
     const struct index *place =
@@ -85,7 +85,8 @@ struct tensor *torch_import_nonzero_by_axis(struct torch_node *node) {
 static struct tensor *import_masked_select(struct torch_node *node) {
     struct tensor *x = torch_self(node), *mask = torch_tensor(node, "mask");
     const struct index_list *shape = tensor_broadcast_shape(node->builder, x->shape, mask->shape);
-    return tensor_compress(torch_flatten(tensor_broadcast(x, shape)), torch_flatten(tensor_broadcast(mask, shape)), 0);
+    return tensor_compress(tensor_flatten(tensor_broadcast(x, shape)), tensor_flatten(tensor_broadcast(mask, shape)),
+                           0);
 }
 
 // The results that are not asked for are empty vectors.
@@ -94,7 +95,7 @@ static struct tensor *import_unique(struct torch_node *node) {
     bool has_axis = torch_argument(node, "dim");
     torch_argument(node, "sorted");
     struct unique unique =
-        tensor_unique(has_axis ? x : torch_flatten(x), has_axis ? torch_axis(node, "dim", 0, x->rank) : 0, true);
+        tensor_unique(has_axis ? x : tensor_flatten(x), has_axis ? torch_axis(node, "dim", 0, x->rank) : 0, true);
     struct tensor *none = tensor_splat(
         node->builder, DTYPE_I64, index_list_of_numbers(node->builder->pool, 1, (int64_t[]){0}), (union scalar){0});
     struct tensor *inverse = has_axis ? unique.inverse : tensor_reshape(unique.inverse, x->shape);

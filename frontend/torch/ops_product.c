@@ -9,14 +9,14 @@ static struct tensor *import_matmul(struct torch_node *node) {
     return tensor_matmul(torch_self(node), torch_tensor(node, "1"));
 }
 
-struct tensor *torch_linear(struct tensor *x, struct tensor *weights, struct tensor *bias) {
+static struct tensor *linear(struct tensor *x, struct tensor *weights, struct tensor *bias) {
     tensor_require_rank(weights, 1, 2, "the tensor of weights");
     struct tensor *product = tensor_matmul(x, tensor_move_axis(weights, 0, weights->rank - 1));
     return bias ? tensor_add(product, tensor_broadcast(bias, product->shape)) : product;
 }
 
 static struct tensor *import_linear(struct torch_node *node) {
-    return torch_linear(torch_self(node), torch_tensor(node, "weight"), torch_optional(node, "bias"));
+    return linear(torch_self(node), torch_tensor(node, "weight"), torch_optional(node, "bias"));
 }
 
 static struct tensor *import_bilinear(struct torch_node *node) {
@@ -159,8 +159,8 @@ static struct tensor *multi_head_attention(struct torch_node *node, struct tenso
     for (int i = 0; i < 3; i++) {
         const struct index *part = index_constant(three->pool, i);
         tensor_require_rank(inputs[i], 3, 3, "each input");
-        struct tensor *x = torch_linear(inputs[i], torch_select(tensor_split_axis(packed[0], 0, three), 0, part),
-                                        torch_select(tensor_split_axis(packed[1], 0, three), 0, part));
+        struct tensor *x = linear(inputs[i], torch_select(tensor_split_axis(packed[0], 0, three), 0, part),
+                                  torch_select(tensor_split_axis(packed[1], 0, three), 0, part));
         projected[i] = tensor_move_axis(tensor_split_axis(x, 2, torch_required_index(node, heads)), 2, 1);
     }
     struct tensor *scores = tensor_attention_scores(projected[0], projected[1], default_scale(node, projected[0]));
@@ -170,7 +170,7 @@ static struct tensor *multi_head_attention(struct torch_node *node, struct tenso
     scores = hidden ? tensor_mask_scores(scores, tensor_unary(OP_NOT, tensor_cast(hidden, DTYPE_BOOL))) : scores;
     *weights = tensor_cast(tensor_softmax(scores, 1U << 3, false), projected[2]->dtype);
     struct tensor *mixed = tensor_merge_axes(tensor_move_axis(tensor_matmul(*weights, projected[2]), 1, 2), 2, 2);
-    return torch_linear(mixed, torch_tensor(node, "proj_weight"), torch_tensor(node, "proj_bias"));
+    return linear(mixed, torch_tensor(node, "proj_weight"), torch_tensor(node, "proj_bias"));
 }
 
 static struct tensor *import_multi_head_attention(struct torch_node *node) {
@@ -195,9 +195,9 @@ static struct tensor *import_encoder_layer(struct torch_node *node) {
     x = tensor_add(x, multi_head_attention(node, (struct tensor *[]){y, y, y}, "num_heads", &weights));
     x = norm_first ? x : encoder_norm(node, x, "norm_weight_1", "norm_bias_1");
     y = norm_first ? encoder_norm(node, x, "norm_weight_2", "norm_bias_2") : x;
-    y = torch_linear(y, torch_tensor(node, "ffn_weight_1"), torch_tensor(node, "ffn_bias_1"));
+    y = linear(y, torch_tensor(node, "ffn_weight_1"), torch_tensor(node, "ffn_bias_1"));
     y = torch_integer(node, "use_gelu", false) ? tensor_gelu(y, false) : tensor_with(OP_MAX, y, 0);
-    x = tensor_add(x, torch_linear(y, torch_tensor(node, "ffn_weight_2"), torch_tensor(node, "ffn_bias_2")));
+    x = tensor_add(x, linear(y, torch_tensor(node, "ffn_weight_2"), torch_tensor(node, "ffn_bias_2")));
     return norm_first ? x : encoder_norm(node, x, "norm_weight_2", "norm_bias_2");
 }
 

@@ -1,5 +1,5 @@
 // Recurrent layers and their cells.
-#include "frontend/tensor/control.h"
+#include "frontend/tensor/recurrent.h"
 #include "frontend/torch/importer.h"
 
 #include <inttypes.h>

@@ -88,7 +88,7 @@ static struct tensor *import_arg_extreme(struct torch_node *node) {
         return drop_axes_unless_kept(node, tensor_arg_extreme((enum ir_op)node->variant, x, __builtin_ctz(axes), false),
                                      axes);
     struct tensor *position =
-        tensor_squeeze(tensor_arg_extreme((enum ir_op)node->variant, torch_flatten(x), 0, false), 1);
+        tensor_squeeze(tensor_arg_extreme((enum ir_op)node->variant, tensor_flatten(x), 0, false), 1);
     axes = tensor_axes_from(x, 0);
     return drop_axes_unless_kept(node, tensor_unsqueeze(position, axes), axes);
 }
@@ -112,9 +112,7 @@ static struct tensor *import_variance(struct torch_node *node) {
     struct tensor *x = torch_self(node), *wide = tensor_widen(x);
     tensor_require_float(x);
     axis_set axes = reduced_axes(node, x);
-    const struct index *count = index_constant(node->builder->pool, 1);
-    for (int i = 0; i < x->rank; i++)
-        count = axes >> i & 1 ? index_mul(count, x->sizes[i]) : count;
+    const struct index *count = tensor_reduced_count(x, axes);
     double correction = torch_real(node, "correction", torch_real(node, "unbiased", 1));
     struct tensor *mean = tensor_mean(wide, axes), *centred = tensor_sub(wide, mean);
     struct tensor *freedom =
@@ -182,8 +180,8 @@ static struct tensor *import_pdist(struct torch_node *node) {
                   *side = tensor_of_size(builder, DTYPE_F64, rows);
     struct tensor *column = tensor_sub(pair, tensor_with(OP_MUL, tensor_mul(row, tensor_with(OP_ADD, row, 1)), 0.5));
     struct tensor *from_end = tensor_with(OP_ADD, tensor_add(tensor_mul(tensor_with(OP_ADD, row, 1), side), column), 1);
-    return tensor_take(torch_flatten(all_distances(node, x, x)), tensor_cast(tensor_unary(OP_NEG, from_end), DTYPE_I64),
-                       0);
+    return tensor_take(tensor_flatten(all_distances(node, x, x)),
+                       tensor_cast(tensor_unary(OP_NEG, from_end), DTYPE_I64), 0);
 }
 
 const struct torch_operator torch_reduction_operators[] = {

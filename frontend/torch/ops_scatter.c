@@ -61,7 +61,7 @@ static struct tensor *import_scatter(struct torch_node *node) {
 
 static struct tensor *import_index_update(struct torch_node *node) {
     struct tensor *x = torch_with_rank(torch_self(node), 1), *updates = tensor_cast(torch_tensor(node, "3"), x->dtype);
-    struct destination to = {torch_flatten(torch_tensor(node, "index")), torch_axis(node, "dim", 0, x->rank), true};
+    struct destination to = {tensor_flatten(torch_tensor(node, "index")), torch_axis(node, "dim", 0, x->rank), true};
     updates = tensor_broadcast(tensor_scaled(updates, torch_real(node, "alpha", 1)),
                                index_list_replace(x->shape, to.axis, to.indices->sizes[0]));
     return tensor_reshape(put_reduced(x, to, updates, combining_of(node), torch_integer(node, "include_self", true)),
@@ -105,17 +105,17 @@ static struct tensor *import_index_put(struct torch_node *node) {
 
 static struct tensor *import_put(struct torch_node *node) {
     struct tensor *x = torch_self(node);
-    return tensor_put_flat(x, torch_flatten(torch_tensor(node, "index")), torch_flatten(torch_tensor(node, "source")),
+    return tensor_put_flat(x, tensor_flatten(torch_tensor(node, "index")), tensor_flatten(torch_tensor(node, "source")),
                            scattering_for(torch_integer(node, "accumulate", false) ? SUM : REPLACE, x->dtype));
 }
 
 static struct tensor *import_masked_scatter(struct torch_node *node) {
     struct tensor *x = torch_self(node), *mask = torch_tensor(node, "mask"),
-                  *source = torch_flatten(torch_tensor(node, "source"));
+                  *source = tensor_flatten(torch_tensor(node, "source"));
     mask = tensor_broadcast(mask, tensor_broadcast_shape(node->builder, x->shape, mask->shape));
     if (index_is(source->sizes[0], 0))
         return tensor_broadcast(x, mask->shape);
-    struct tensor *earlier = tensor_scan(OP_ADD, torch_flatten(tensor_cast(mask, DTYPE_I64)), 0, true, false);
+    struct tensor *earlier = tensor_scan(OP_ADD, tensor_flatten(tensor_cast(mask, DTYPE_I64)), 0, true, false);
     return tensor_where(mask, tensor_reshape(tensor_take(source, earlier, 0), mask->shape), x);
 }
 

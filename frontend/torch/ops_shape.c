@@ -64,7 +64,7 @@ static struct tensor *import_repeat(struct torch_node *node) {
 static struct tensor *import_repeat_interleave(struct torch_node *node) {
     if (!torch_argument(node, "self"))
         return torch_repeated_positions(node, torch_self(node));
-    struct tensor *x = torch_argument(node, "dim") ? torch_self(node) : torch_flatten(torch_self(node));
+    struct tensor *x = torch_argument(node, "dim") ? torch_self(node) : tensor_flatten(torch_self(node));
     int axis = torch_axis(node, "dim", 0, x->rank);
     struct tensor *repeats = torch_tensor(node, "repeats");
     if (repeats->rank)
@@ -78,17 +78,12 @@ static struct tensor *import_repeat_interleave(struct torch_node *node) {
 
 static struct tensor *import_flip(struct torch_node *node) {
     struct tensor *x = torch_self(node);
-    axis_set axes = node->variant ? (axis_set)node->variant : torch_axes(node, "dims", x->rank);
-    const struct index_list *at = index_identity(x->shape);
-    for (int i = 0; i < x->rank; i++)
-        if (axes >> i & 1)
-            at = index_list_replace(at, i, index_less(at->items[i], x->sizes[i]));
-    return tensor_view(x, x->shape, at);
+    return tensor_flip(x, node->variant ? (axis_set)node->variant : torch_axes(node, "dims", x->rank));
 }
 
 static struct tensor *import_roll(struct torch_node *node) {
     const struct index_list *shifts = torch_sizes(node, "shifts"), *axes = torch_optional_sizes(node, "dims");
-    struct tensor *original = torch_self(node), *x = axes && axes->count ? original : torch_flatten(original);
+    struct tensor *original = torch_self(node), *x = axes && axes->count ? original : tensor_flatten(original);
     axes = axes && axes->count ? axes : numbers(node, 1, 0);
     if (shifts->count != axes->count)
         tensor_fail(node->builder, "it has %d shifts for %d axes", shifts->count, axes->count);
@@ -208,7 +203,7 @@ static struct tensor *import_meshgrid(struct torch_node *node) {
         shape = index_list_append(shape, index_list_product(parts.items[swaps && i < 2 ? 1 - i : i]->shape));
     tensor_coordinates(node->builder, shape);
     for (int i = 0; i < parts.count; i++)
-        parts.items[i] = tensor_broadcast_at(torch_flatten(parts.items[i]), shape, swaps && i < 2 ? 1 - i : i);
+        parts.items[i] = tensor_broadcast_at(tensor_flatten(parts.items[i]), shape, swaps && i < 2 ? 1 - i : i);
     return torch_results(node, parts.count, parts.items);
 }
 

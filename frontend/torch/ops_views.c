@@ -38,13 +38,9 @@ static struct tensor *import_reshape(struct torch_node *node) {
                                          : tensor_reshape(x, given_shape(node));
 }
 
-struct tensor *torch_flatten(struct tensor *x) {
-    return tensor_merge_axes(x, 0, x->rank);
-}
-
 static struct tensor *import_flatten(struct torch_node *node) {
     struct tensor *x = torch_self(node);
-    x = x->rank ? x : torch_flatten(x);
+    x = x->rank ? x : tensor_flatten(x);
     int first = torch_axis(node, "start_dim", 0, x->rank), last = torch_axis(node, "end_dim", -1, x->rank);
     if (last < first)
         tensor_fail(node->builder, "its first axis comes after its last");
@@ -273,7 +269,7 @@ static struct tensor *import_as_strided(struct torch_node *node) {
         tensor_fail(node->builder, "a tensor that does not fill its storage is not supported");
     if (shape->count != strides->count)
         tensor_fail(node->builder, "it has %d sizes but %d strides", shape->count, strides->count);
-    struct tensor *storage = torch_flatten(tensor_permute(root, order));
+    struct tensor *storage = tensor_flatten(tensor_permute(root, order));
     const struct index *position =
         index_add(index_sub(start, base), index_list_dot(tensor_coordinates(node->builder, shape), strides));
     const struct index *last = index_sub(start, base);

@@ -1,4 +1,6 @@
 // Convolution, pooling and resampling.
+#include "frontend/tensor/resize.h"
+#include "frontend/tensor/windows.h"
 #include "frontend/torch/importer.h"
 
 #include <math.h>
@@ -14,7 +16,8 @@ static int64_t per_axis(struct torch_node *node, const char *name, int rank, int
     return list && list->count ? torch_fixed(node, list->items[list->count > 1 ? axis : 0], name) : otherwise;
 }
 
-struct window torch_read_window(struct torch_node *node, int rank, bool tiles) {
+// With `tiles`, the stride is by default the kernel's size.
+static struct window read_window(struct torch_node *node, int rank, bool tiles) {
     const struct torch_value *padding = torch_argument(node, "padding");
     bool is_named = padding && padding->kind == TORCH_STRING;
     struct window window = {is_named && torch_choice(node, "padding", "valid|same") ? PADDING_SAME_UPPER
@@ -48,7 +51,7 @@ static struct tensor *import_convolution(struct torch_node *node) {
     struct tensor *x = (torch_integer(node, "transposed", node->variant)
                             ? tensor_convolve_transposed
                             : tensor_convolve)(images(node, rank), weights, torch_optional(node, "bias"),
-                                               torch_read_window(node, rank, false), torch_integer(node, "groups", 1));
+                                               read_window(node, rank, false), torch_integer(node, "groups", 1));
     return batched_as_given(node, x);
 }
 
@@ -61,7 +64,7 @@ static struct tensor *positions_in(const struct tensor *x) {
 
 static struct tensor *import_max_pool(struct torch_node *node) {
     struct tensor *x = images(node, node->variant & RANK_BITS);
-    struct window window = torch_read_window(node, x->rank - 2, true);
+    struct window window = read_window(node, x->rank - 2, true);
     struct tensor *positions =
         node->variant & WITH_POSITIONS ? tensor_max_pool_positions(x, positions_in(x), &window) : NULL;
     return TORCH_RESULTS(node, batched_as_given(node, tensor_pool(OP_MAX, x, &window)),
@@ -70,7 +73,7 @@ static struct tensor *import_max_pool(struct torch_node *node) {
 
 static struct tensor *import_average_pool(struct torch_node *node) {
     struct tensor *x = images(node, node->variant);
-    struct window window = torch_read_window(node, node->variant, true);
+    struct window window = read_window(node, node->variant, true);
     bool counts_padding = torch_integer(node, "count_include_pad", true);
     if (!torch_argument(node, "divisor_override"))
         return batched_as_given(node, tensor_average_pool(x, &window, counts_padding));
@@ -142,22 +145,20 @@ static struct tensor *import_adaptive_max_pool(struct torch_node *node) {
                                                (union scalar){.integer = INT64_MAX});
     axis_set taps = tensor_axes_from(all, x->rank);
     struct tensor *largest = tensor_reduce(OP_MAX, all, taps);
-    struct tensor *wins = tensor_binary(OP_OR, tensor_binary(OP_EQ, all, largest), tensor_binary(OP_NE, all, all));
-    places = tensor_reduce(OP_MIN, tensor_where(wins, places, tensor_number(places, INFINITY)), taps);
     return TORCH_RESULTS(node, batched_as_given(node, tensor_cast(tensor_squeeze(largest, taps), x->dtype)),
-                         batched_as_given(node, tensor_squeeze(places, taps)));
+                         batched_as_given(node, tensor_place_of_largest(all, places, taps)));
 }
 
 // [batch, channel * taps, windows]
 static struct tensor *import_image_to_columns(struct torch_node *node) {
-    struct window window = torch_read_window(node, 2, false);
+    struct window window = read_window(node, 2, false);
     struct tensor *x = tensor_windows(OP_ADD, images(node, 2), &window);
     x = tensor_merge_axes(tensor_move_axis(tensor_merge_axes(x, 2, 2), 2, 4), 1, 3);
     return torch_self(node)->rank == 3 ? tensor_squeeze(x, 1) : x;
 }
 
 static struct tensor *import_columns_to_image(struct torch_node *node) {
-    struct window window = torch_read_window(node, 2, false);
+    struct window window = read_window(node, 2, false);
     return tensor_squeeze(tensor_overlap_add(images(node, 1), torch_sizes(node, "output_size"), &window),
                           torch_self(node)->rank == 2);
 }
