@@ -107,12 +107,42 @@ static bool lower_whole(const struct ir_module *in, struct ir_module *out, const
     return is_done;
 }
 
+static bool has_entry(const struct ir_module *module, const struct tuned_kernel *entry) {
+    return entry->sm == module->target.sm && ir_find_kernel(module, entry->kernel);
+}
+
+// Tuning names kernels by their text, which an arm's narrower symbols change. A file that was made without arms would
+// be lost on them, so they are dropped if the whole graph has more of its kernels.
+static bool follow_tuning(struct forker *forker, const struct lower_options *options) {
+    const struct tuned_kernel *end = options->tuned + options->tuned_count;
+    int entries = 0, in_arms = 0, in_whole = 0;
+    for (const struct tuned_kernel *entry = options->tuned; entry < end; entry++) {
+        bool is_found = false;
+        for (int i = 0; i < forker->count; i++)
+            is_found |= has_entry(forker->arms[i].module, entry);
+        entries += entry->sm == options->gpu->target.sm;
+        in_arms += is_found;
+    }
+    if (in_arms == entries)
+        return true;
+    struct ir_module *whole = ir_module_create_like(forker->graph, IR_LOOP);
+    bool is_done = lower_whole(forker->graph, whole, options, forker->error);
+    for (const struct tuned_kernel *entry = options->tuned; is_done && entry < end; entry++)
+        in_whole += has_entry(whole, entry);
+    ir_module_destroy(whole);
+    if (in_whole > in_arms)
+        release_arms(forker);
+    return is_done;
+}
+
 static bool fork_ranges(const struct ir_module *in, struct ir_module *out, const struct lower_options *options,
                         struct error *error) {
     struct forker forker = {in, *options, &out->arena, error};
     forker.options.is_arm = true;
     bool may_fork = options->gpu && !options->naive && !options->unforked && !ir_has_control(in);
     bool is_done = !may_fork || make_arms(&forker);
+    if (is_done && forker.count && options->tuned_count)
+        is_done = follow_tuning(&forker, options);
     if (is_done && forker.count)
         fork_link(out, in, forker.count, forker.arms);
     else if (is_done)
