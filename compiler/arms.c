@@ -2,6 +2,7 @@
 #include "compiler/arms.h"
 
 #include "ir/text.h"
+#include "runtime/plan.h"
 
 #include <inttypes.h>
 
@@ -28,6 +29,65 @@ uint32_t arm_take_turn(struct plan_builder *plan, uint32_t condition, uint32_t *
     uint32_t runs = plan_add_operation(plan, PLAN__EXPRESSION__OP__MULTIPLY, *is_open, holds);
     *is_open = plan_add_operation(plan, PLAN__EXPRESSION__OP__MULTIPLY, *is_open, fails);
     return runs;
+}
+
+// Covers the shapes that meet a guard with boxes, whose sides grow in proportion to the sizes.
+struct cover {
+    struct plan_values low, high;
+    uint32_t guard, bytes;
+    // The symbols that the guard has.
+    VECTOR(size_t) axes;
+    int64_t most;
+};
+
+// The axes from `depth` on are at their least. Returns false if even that corner fails the guard.
+static bool cover_boxes(struct cover *cover, int depth) {
+    plan_evaluate(&cover->low);
+    if (cover->low.expressions[cover->guard] < 0)
+        return false;
+    if (depth == cover->axes.count) {
+        plan_evaluate(&cover->high);
+        int64_t bytes = cover->high.expressions[cover->bytes];
+        cover->most = bytes > cover->most ? bytes : cover->most;
+        return true;
+    }
+    size_t axis = cover->axes.items[depth];
+    const Plan__Symbol *symbol = cover->low.plan->symbols[axis];
+    int64_t *low = &cover->low.symbols[axis], *high = &cover->high.symbols[axis];
+    // With many axes, coarser boxes keep their number small.
+    int shift = cover->axes.count <= 2 ? 3 : 0;
+    for (;; *low = *high + 1) {
+        *high = *low >> shift < symbol->maximum - *low ? *low + (*low >> shift) : symbol->maximum;
+        if (!cover_boxes(cover, depth + 1) || *high == symbol->maximum)
+            break;
+    }
+    *low = symbol->minimum;
+    return true;
+}
+
+static struct plan_values corner(struct arena *arena, const Plan__Plan *plan, bool is_high) {
+    struct plan_values values = {plan, ARENA_ARRAY(arena, int64_t, plan->n_symbols),
+                                 ARENA_ARRAY(arena, int64_t, plan->n_expressions), 1};
+    for (size_t i = 0; i < plan->n_symbols; i++)
+        values.symbols[i] = is_high ? plan->symbols[i]->maximum : plan->symbols[i]->minimum;
+    return values;
+}
+
+// An arm's symbols are clamped to their ranges already, but a guard on a product of them holds them tighter.
+uint32_t arm_bound_bytes(struct plan_builder *plan, uint32_t guard, uint32_t bytes) {
+    Plan__Plan so_far = plan_builder_finish(plan);
+    struct cover cover = {corner(plan->arena, &so_far, false), corner(plan->arena, &so_far, true), guard, bytes};
+    for (size_t i = 0; i < so_far.n_symbols; i++) {
+        cover.low.symbols[i] = PLAN_UNDEFINED;
+        plan_evaluate(&cover.low);
+        cover.low.symbols[i] = so_far.symbols[i]->minimum;
+        if (cover.low.expressions[guard] == PLAN_UNDEFINED)
+            VECTOR_PUSH(plan->arena, &cover.axes, i);
+    }
+    if (cover.axes.count == 0)
+        return bytes;
+    cover_boxes(&cover, 0);
+    return plan_add_operation(plan, PLAN__EXPRESSION__OP__MINIMUM, bytes, plan_add_constant(plan, cover.most));
 }
 
 char *arm_describe(struct arena *arena, const struct ir_node *arm) {

@@ -1,9 +1,9 @@
 // Turns one module's host function into a variant: its buffers, kernels and steps.
 #include "compiler/plan_builder.h"
-#include "ir/external.h"
 
 #include "compiler/arms.h"
 #include "ir/control.h"
+#include "ir/external.h"
 
 #include <cuda.h>
 #include <string.h>
@@ -297,7 +297,8 @@ static uint32_t add_arm_body(struct serialiser *serialiser, const struct ir_node
     return bytes;
 }
 
-// Each arm is an `if` whose else holds the arms after it. Only the one that runs counts towards the workspace.
+// Each arm is an `if` whose else holds the arms after it. The workspace suffices for the one that runs, and for
+// those before it too, so that a caller who lends one for the largest shapes can run the smaller.
 static void add_arms(struct serialiser *serialiser, struct ir_node *const *arms, int count) {
     struct plan_builder *plan = serialiser->plan;
     int *firsts = ARENA_ARRAY(serialiser->arena, int, count);
@@ -311,6 +312,11 @@ static void add_arms(struct serialiser *serialiser, struct ir_node *const *arms,
         step->body_steps = (uint32_t)(serialiser->steps.count - firsts[i]);
         VECTOR_PUSH(serialiser->arena, &serialiser->workspace.varying,
                     plan_add_operation(plan, PLAN__EXPRESSION__OP__MULTIPLY, bytes, runs));
+        if (i + 1 == count)
+            break;
+        uint32_t bound = arm_bound_bytes(plan, add_guards(plan, arms[i]->arm.guards), bytes);
+        VECTOR_PUSH(serialiser->arena, &serialiser->workspace.varying,
+                    plan_add_operation(plan, PLAN__EXPRESSION__OP__MULTIPLY, bound, is_open));
     }
     Plan__Step *refusal = add_step(serialiser, PLAN__STEP__KIND__REQUIRE);
     refusal->value = plan_add_constant(plan, -1);

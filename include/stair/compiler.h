@@ -103,7 +103,7 @@ STAIR_API void stair_compiler_on_progress(stair_compiler *compiler, stair_progre
 
 // ---- Compiling. A file appears whole or not at all, and the output "-" is standard output.
 
-// `model` is the path of an ONNX file or of IR text at any level; the content decides.
+// `model` is the path of an ONNX file, a .pt2 file or IR text at any level; the content decides.
 STAIR_API stair_status stair_compiler_compile(stair_compiler *compiler, const char *model, const char *output);
 // The path of each file that the last compile took weights or code from, such as ONNX external data, counting from 0;
 // NULL after the last.

@@ -156,7 +156,8 @@ STAIR_API stair_status stair_executor_set_input(stair_executor *executor, int in
 STAIR_API stair_status stair_executor_output_shape(stair_executor *executor, int index, const int64_t **shape,
                                                    size_t *bytes);
 // The same for what the last run made, which lies dense at the start of the output's memory. The two differ only where
-// the data decides. `*shape` is valid until the next run, or until an input is set again.
+// the data decides. `*shape` is valid until the next run, or until an input or a state is set. With state, ask for
+// it before anything about the next run, such as stair_executor_output_shape.
 STAIR_API stair_status stair_executor_result_shape(stair_executor *executor, int index, const int64_t **shape,
                                                    size_t *bytes);
 STAIR_API stair_status stair_executor_set_output(stair_executor *executor, int index, void *data, size_t capacity,
@@ -165,7 +166,7 @@ STAIR_API stair_status stair_executor_set_output(stair_executor *executor, int i
 // `stream` is a CUstream or cudaStream_t; NULL, the default, is the legacy default stream. An executor's runs share its
 // workspace, so a run on a new stream must be ordered after the last one on the old.
 STAIR_API stair_status stair_executor_set_stream(stair_executor *executor, void *stream);
-// The scratch memory that a run with the current inputs needs.
+// The scratch memory that a run with the current inputs and state needs. It is enough for smaller shapes too.
 STAIR_API stair_status stair_executor_workspace_bytes(stair_executor *executor, size_t *bytes);
 // Lends device memory, aligned to 256 bytes, as the workspace. With NULL, the default, the executor has its own.
 STAIR_API stair_status stair_executor_set_workspace(stair_executor *executor, void *memory, size_t bytes);

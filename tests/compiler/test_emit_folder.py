@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 from tests.cli.models import FLOAT, save_model
-from tests.compiler.launcher import launch
+from tests.compiler.launcher import Launcher, launch
 from tests.harness.tensors import assert_near
 
 RNG = np.random.default_rng(0)
@@ -86,3 +86,19 @@ def test_a_failed_emit_leaves_the_folder_as_it_was(stair, model, tmp_path):
     before = contents(folder)
     assert last.name in stair(*command, "--arch", "sm_86", status=1).stderr
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize("dimensions", [{"batch": 1, "rows": 300}, {"batch": 8, "rows": 40}])
+def test_a_workspace_for_some_shapes_suits_all_smaller_ones(stair, tmp_path, dimensions):
+    """An arm for few rows splits its sums, and so needs scratch memory that the arm for many does not."""
+    inputs = {"x": (FLOAT, ["batch", "rows", 4096]), "w": (FLOAT, [4096, 4096])}
+    model = save_model(tmp_path / "model.onnx", [helper.make_node("MatMul", ["x", "w"], ["y"])], inputs, ["y"])
+    ranges = [f"--dim={name}=1..{most}" for name, most in dimensions.items()]
+    stair("compile", model, *ranges, "--arch", "sm_80", "--emit", "ptx", "-o", tmp_path / "kernels")
+    launcher = Launcher(None, tmp_path / "kernels")
+    sizes = np.zeros(list(dimensions.values()), np.int64)
+    for place in np.ndindex(sizes.shape):
+        launcher.symbols = [place[symbol["axis"]] + 1 for symbol in launcher.plan["symbols"]]
+        sizes[place] = launcher.value(launcher.plan["variants"][0]["workspace_bytes"])
+    assert 0 < sizes.max() <= 16 << 20
+    assert all((np.diff(sizes, axis=axis) >= 0).all() for axis in range(2))
