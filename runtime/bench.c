@@ -1,12 +1,10 @@
 // Reports a profile as JSON, beside the device's peak rates. Every number is whole, so no locale can change one.
 #include "runtime/profile.h"
 
+#include "runtime/report.h"
 #include "runtime/work.h"
-#include "support/text.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 // What one multiprocessor computes in a cycle, with a multiply-add as two operations: in f32, and in dense 16-bit
 // products that accumulate in f32. The driver reports neither. GeForce cards have half of this tensor rate.
@@ -23,9 +21,8 @@ struct peaks {
     int per_cycle[RATED_UNITS];
 };
 
-struct report {
-    struct arena arena;
-    struct text json;
+struct measurement {
+    const struct stair_model *model;
     struct profile profile;
 };
 
@@ -103,7 +100,10 @@ static void put_row(struct text *json, const Plan__Kernel *kernel, const struct 
     text_put(json, "}");
 }
 
-static void put_report(struct text *json, const struct profile *profile, const struct stair_model *model) {
+static stair_status put_report(struct text *json, const void *subject) {
+    const struct measurement *measurement = subject;
+    const struct stair_model *model = measurement->model;
+    const struct profile *profile = &measurement->profile;
     const Plan__Variant *variant = model->variant;
     bool is_emulated = stair_device_is_emulator(&model->device);
     text_put(json, "{\"device\": ");
@@ -122,14 +122,6 @@ static void put_report(struct text *json, const struct profile *profile, const s
         put_row(json, i < variant->n_kernels ? variant->kernels[i] : NULL, &profile->rows[i], !is_emulated);
     }
     text_put(json, "]}");
-}
-
-static stair_status put_report_guarded(struct report *report, const struct stair_model *model, jmp_buf *on_exhaustion) {
-    report->arena.on_exhaustion = on_exhaustion;
-    report->json.arena = &report->arena;
-    if (setjmp(*on_exhaustion))
-        return STATUS_NO_MEMORY();
-    put_report(&report->json, &report->profile, model);
     return STAIR_OK;
 }
 
@@ -137,17 +129,10 @@ stair_status stair_executor_bench(stair_executor *executor, int runs, char **jso
     REQUIRE_ARGUMENT(executor && json, "a pointer is NULL");
     *json = NULL;
     REQUIRE_ARGUMENT(runs >= 0 && runs <= PROFILE_MOST_RUNS, "the number of runs is negative or above a million");
-    struct report report = {0};
-    jmp_buf on_exhaustion;
-    stair_status status = profile_measure(&report.profile, executor, runs);
+    struct measurement measurement = {executor->model};
+    stair_status status = profile_measure(&measurement.profile, executor, runs);
     if (status == STAIR_OK)
-        status = put_report_guarded(&report, executor->model, &on_exhaustion);
-    *json = status == STAIR_OK ? malloc(report.json.length + 1) : NULL;
-    if (*json)
-        memcpy(*json, report.json.bytes, report.json.length + 1);
-    else if (status == STAIR_OK)
-        status = STATUS_NO_MEMORY();
-    profile_release(&report.profile);
-    arena_release(&report.arena);
+        status = report_make(put_report, &measurement, json);
+    profile_release(&measurement.profile);
     return status;
 }

@@ -121,7 +121,8 @@ static stair_status record_step(void *context, const Plan__Step *step) {
     TRY(reserve(commands, 3 + step->n_arguments * 2 * PLAN_TENSOR_MAP_MAX_RANK));
     size_t first = commands->word_count;
     TRY(step->kind == PLAN__STEP__KIND__LAUNCH ? put_launch(recorder, step) : put_transfer(recorder, step));
-    commands->items[commands->count++] = (struct command){step, first, commands->word_count - first};
+    commands->items[commands->count++] = (struct command){step, first, commands->word_count - first,
+                                                          step->flops ? recorder->values->expressions[step->flops] : 0};
     return STAIR_OK;
 }
 

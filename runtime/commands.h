@@ -11,6 +11,8 @@
 struct command {
     const Plan__Step *step;
     size_t first_word, word_count;
+    // For reports.
+    int64_t flops;
 };
 
 // Zeroed means empty. Recording again reuses the memory.

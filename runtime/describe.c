@@ -1,12 +1,11 @@
 // Describes a model as JSON. Counts and sizes that depend on the shapes are given for the typical ones.
 #include "runtime/model.h"
 
+#include "runtime/report.h"
 #include "runtime/work.h"
 #include "support/dtype.h"
-#include "support/text.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 // An expression's text can be exponentially longer than the expression.
@@ -18,8 +17,7 @@ struct kernel_use {
 };
 
 struct description {
-    struct arena arena;
-    struct text json;
+    struct arena *arena;
     struct plan_values values;
     int64_t launches;
     const Plan__Variant *variant;
@@ -138,7 +136,7 @@ static stair_status count_step(void *context, const Plan__Step *step) {
 static void add_sources(struct description *description, const Plan__Step *step) {
     for (size_t i = 0; step->kind == PLAN__STEP__KIND__LAUNCH && i < step->n_sources; i++) {
         struct text *sources = &description->kernels[step->kernel].sources;
-        sources->arena = &description->arena;
+        sources->arena = description->arena;
         text_put(sources, sources->length ? ", " : "");
         text_quote(sources, step->sources[i]);
     }
@@ -186,11 +184,10 @@ static void put_arms(struct text *json, const Plan__Variant *variant) {
     }
 }
 
-static stair_status put_variant(struct description *description, const Plan__Variant *variant) {
-    struct text *json = &description->json;
+static stair_status put_variant(struct text *json, struct description *description, const Plan__Variant *variant) {
     description->launches = 0;
     description->variant = variant;
-    description->kernels = ARENA_ARRAY(&description->arena, struct kernel_use, variant->n_kernels);
+    description->kernels = ARENA_ARRAY(description->arena, struct kernel_use, variant->n_kernels);
     for (size_t i = 0; i < variant->n_steps; i++)
         add_sources(description, variant->steps[i]);
     TRY(plan_walk(&description->values, variant, count_step, description));
@@ -200,7 +197,7 @@ static stair_status put_variant(struct description *description, const Plan__Var
                 ", \"launches\": %" PRId64 ", \"workspace_bytes\": %" PRId64 ", \"weight_bytes\": %" PRIu64
                 ", \"kernels\": [",
                 description->launches, description->values.expressions[variant->workspace_bytes],
-                weight_bytes(&description->arena, description->values.plan, variant));
+                weight_bytes(description->arena, description->values.plan, variant));
     for (size_t i = 0; i < variant->n_kernels; i++) {
         text_put(json, i ? ", " : "");
         put_kernel(json, variant->kernels[i], &description->kernels[i]);
@@ -216,11 +213,11 @@ static stair_status put_variant(struct description *description, const Plan__Var
     return STAIR_OK;
 }
 
-static stair_status put_model(struct description *description, const struct stair_model *model) {
+static stair_status put_model(struct text *json, const void *subject) {
+    const struct stair_model *model = subject;
     const Plan__Plan *plan = model->plan;
-    struct text *json = &description->json;
-    struct plan_values *values = &description->values;
-    json->arena = &description->arena;
+    struct description description = {json->arena};
+    struct plan_values *values = &description.values;
     *values = (struct plan_values){.plan = plan, .multiprocessors = model->variant ? model->device.multiprocessors : 1};
     values->symbols = ARENA_ARRAY(json->arena, int64_t, plan->n_symbols);
     values->expressions = ARENA_ARRAY(json->arena, int64_t, plan->n_expressions);
@@ -239,52 +236,13 @@ static stair_status put_model(struct description *description, const struct stai
     text_put(json, "], \"variants\": [");
     for (size_t i = 0; i < plan->n_variants; i++) {
         text_put(json, i ? ", " : "");
-        TRY(put_variant(description, plan->variants[i]));
+        TRY(put_variant(json, &description, plan->variants[i]));
     }
     text_put(json, "]}");
     return STAIR_OK;
 }
 
-static stair_status put_model_guarded(struct description *description, const struct stair_model *model,
-                                      jmp_buf *on_exhaustion) {
-    description->arena.on_exhaustion = on_exhaustion;
-    if (setjmp(*on_exhaustion))
-        return STATUS_NO_MEMORY();
-    return put_model(description, model);
-}
-
-stair_status model_typical_shape(const struct stair_model *model, const Plan__Tensor *tensor, int64_t *shape) {
-    const Plan__Plan *plan = model->plan;
-    int64_t *numbers = calloc(plan->n_symbols + plan->n_expressions + 1, sizeof *numbers);
-    if (!numbers)
-        return STATUS_NO_MEMORY();
-    struct plan_values values = {plan, numbers, numbers + plan->n_symbols, 1};
-    plan_evaluate_typical(&values);
-    bool is_possible = plan_tensor_bytes(&values, tensor) >= 0;
-    for (size_t axis = 0; axis < tensor->n_shape; axis++)
-        shape[axis] = values.expressions[tensor->shape[axis]];
-    free(numbers);
-    if (!is_possible)
-        return STATUS_FAIL(STAIR_ERROR_INPUT, "the typical size of '%s' is negative or too large", tensor->name);
-    return STAIR_OK;
-}
-
-stair_status stair_model_typical_shape(const stair_model *model, int input, int64_t *shape) {
-    REQUIRE_ARGUMENT(stair_model_input(model, input), "there is no such input");
-    REQUIRE_ARGUMENT(shape || model->plan->inputs[input]->n_shape == 0, "the shape is NULL");
-    return model_typical_shape(model, model->plan->inputs[input], shape);
-}
-
 stair_status stair_model_describe(const stair_model *model, char **json) {
     REQUIRE_ARGUMENT(model && json, "a pointer is NULL");
-    struct description description = {0};
-    jmp_buf on_exhaustion;
-    stair_status status = put_model_guarded(&description, model, &on_exhaustion);
-    *json = status == STAIR_OK ? malloc(description.json.length + 1) : NULL;
-    if (*json)
-        memcpy(*json, description.json.bytes, description.json.length + 1);
-    else if (status == STAIR_OK)
-        status = STATUS_NO_MEMORY();
-    arena_release(&description.arena);
-    return status;
+    return report_make(put_model, model, json);
 }

@@ -144,6 +144,28 @@ int stair_model_find_input(const stair_model *model, const char *name) {
     return -1;
 }
 
+stair_status model_typical_shape(const struct stair_model *model, const Plan__Tensor *tensor, int64_t *shape) {
+    const Plan__Plan *plan = model->plan;
+    int64_t *numbers = calloc(plan->n_symbols + plan->n_expressions + 1, sizeof *numbers);
+    if (!numbers)
+        return STATUS_NO_MEMORY();
+    struct plan_values values = {plan, numbers, numbers + plan->n_symbols, 1};
+    plan_evaluate_typical(&values);
+    bool is_possible = plan_tensor_bytes(&values, tensor) >= 0;
+    for (size_t axis = 0; axis < tensor->n_shape; axis++)
+        shape[axis] = values.expressions[tensor->shape[axis]];
+    free(numbers);
+    if (!is_possible)
+        return STATUS_FAIL(STAIR_ERROR_INPUT, "the typical size of '%s' is negative or too large", tensor->name);
+    return STAIR_OK;
+}
+
+stair_status stair_model_typical_shape(const stair_model *model, int input, int64_t *shape) {
+    REQUIRE_ARGUMENT(stair_model_input(model, input), "there is no such input");
+    REQUIRE_ARGUMENT(shape || model->plan->inputs[input]->n_shape == 0, "the shape is NULL");
+    return model_typical_shape(model, model->plan->inputs[input], shape);
+}
+
 const char *stair_tensor_name(const stair_tensor_info *tensor) {
     return tensor ? tensor->tensor->name : NULL;
 }

@@ -12,45 +12,38 @@ static size_t row_of(const Plan__Variant *variant, const Plan__Step *step) {
     return step->kind == PLAN__STEP__KIND__LAUNCH ? step->kernel : variant->n_kernels;
 }
 
-struct counter {
-    struct profile *profile;
-    const struct stair_executor *executor;
-    // By row, then by buffer.
-    bool *is_in_footprint;
-};
-
-static stair_status count_step(void *context, const Plan__Step *step) {
-    const struct counter *counter = context;
-    const Plan__Variant *variant = counter->executor->model->variant;
-    const int64_t *values = counter->executor->values.expressions;
-    if (step->kind == PLAN__STEP__KIND__REQUIRE)
-        return STAIR_OK;
-    struct profile_row *row = &counter->profile->rows[row_of(variant, step)];
-    bool *is_in_footprint = counter->is_in_footprint + row_of(variant, step) * variant->n_buffers;
+// `is_in_footprint` has a flag for each buffer.
+static void count_command(struct profile_row *row, bool *is_in_footprint, const struct stair_executor *executor,
+                          const struct command *command) {
+    const Plan__Step *step = command->step;
     bool is_launch = step->kind == PLAN__STEP__KIND__LAUNCH;
     row->launches++;
-    work_add(&row->flops, step->flops ? values[step->flops] : 0);
+    work_add(&row->flops, command->flops);
     for (size_t i = 0; i < step->n_arguments; i++) {
-        const Plan__Argument *argument = step->arguments[i];
-        if (argument->kind == PLAN__ARGUMENT__KIND__INTEGER || (is_launch && !work_is_new_buffer(step, i)))
+        if (is_launch && !work_is_new_buffer(step, i))
             continue;
-        int64_t bytes = is_launch ? counter->executor->buffers[argument->buffer].bytes : values[step->value];
+        uint32_t buffer = step->arguments[i]->buffer;
+        int64_t bytes =
+            is_launch ? executor->buffers[buffer].bytes : (int64_t)executor->commands.words[command->first_word];
         work_add(&row->bytes, bytes);
-        work_add(&row->footprint, is_in_footprint[argument->buffer] ? 0 : bytes);
-        is_in_footprint[argument->buffer] = true;
+        work_add(&row->footprint, is_in_footprint[buffer] ? 0 : bytes);
+        is_in_footprint[buffer] = true;
     }
-    return STAIR_OK;
 }
 
-static stair_status count_work(struct profile *profile, struct stair_executor *executor) {
+// Counts the commands of the last run, since the plan alone does not say which way the data led.
+static stair_status count_work(struct profile *profile, const struct stair_executor *executor) {
     const Plan__Variant *variant = executor->model->variant;
-    struct counter counter = {profile, executor, calloc(variant->n_kernels + 1, variant->n_buffers + 1)};
+    bool *footprints = calloc(variant->n_kernels + 1, variant->n_buffers + 1);
     profile->rows = calloc(variant->n_kernels + 1, sizeof *profile->rows);
-    stair_status status = counter.is_in_footprint && profile->rows
-                              ? plan_walk(&executor->values, variant, count_step, &counter)
-                              : STATUS_NO_MEMORY();
-    free(counter.is_in_footprint);
-    return status;
+    bool has_memory = footprints && profile->rows;
+    for (size_t i = 0; has_memory && i < executor->commands.count; i++) {
+        const struct command *command = &executor->commands.items[i];
+        size_t row = row_of(variant, command->step);
+        count_command(&profile->rows[row], footprints + row * variant->n_buffers, executor, command);
+    }
+    free(footprints);
+    return has_memory ? STAIR_OK : STATUS_NO_MEMORY();
 }
 
 static stair_status time_model(struct profile *profile, struct stopwatch *stopwatch, const struct commands *commands,
