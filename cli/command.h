@@ -73,6 +73,8 @@ enum exit_status command_add_examples(const struct invocation *invocation, stair
 // Writes --depfile, after `compiler` has made `output`.
 enum exit_status command_write_depfile(const struct invocation *invocation, const stair_compiler *compiler,
                                        const char *output);
+// The file that a compile option reads, or NULL.
+const char *command_file_of(struct given_flag given);
 bool command_is_same_file(const char *first, const char *second);
 // Reads a flag that is a whole number from 1 to `most`. An absent one is 0.
 enum exit_status command_read_count(const struct invocation *invocation, enum flag flag, int most, int *count);

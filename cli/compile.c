@@ -65,6 +65,17 @@ static enum exit_status set_dimension(struct arena *arena, stair_compiler *compi
     return check(compiler, stair_compiler_set_dimension(compiler, name, minimum, maximum, typical));
 }
 
+static enum exit_status read_tensor(struct arena *arena, const char *path, struct host_tensor *tensor) {
+    struct error error = {0};
+    if (!host_tensor_read(arena, path, tensor, &error))
+        return report_error("%s", error.message);
+    if (tensor->is_untyped)
+        return report_error(
+            "%s: it does not say which 8-bit float or narrower type it holds; give the tensor as an ONNX .pb file",
+            path);
+    return EXIT_DONE;
+}
+
 static enum exit_status bind_input(struct arena *arena, stair_compiler *compiler, const char *text) {
     const char *sign = strchr(text, '=');
     if (!sign || sign == text)
@@ -73,9 +84,8 @@ static enum exit_status bind_input(struct arena *arena, stair_compiler *compiler
     for (const char *later = sign; later && !file_exists(sign + 1); later = strchr(later + 1, '='))
         sign = file_exists(later + 1) ? later : sign;
     struct host_tensor tensor;
-    struct error error = {0};
-    if (!host_tensor_read(arena, sign + 1, &tensor, &error))
-        return report_error("%s", error.message);
+    if (read_tensor(arena, sign + 1, &tensor) != EXIT_DONE)
+        return EXIT_FAILED;
     return check(compiler, stair_compiler_bind(compiler, arena_substring(arena, text, (size_t)(sign - text)),
                                                (stair_dtype)tensor.dtype, tensor.rank, tensor.shape, tensor.data));
 }
@@ -173,19 +183,45 @@ const char *command_model_path(const struct invocation *invocation) {
     return strcmp(invocation->operands.items[0], "-") == 0 ? "/dev/stdin" : invocation->operands.items[0];
 }
 
+// The FILE of [NAME=]FILE. Both may hold '=', so the first split that leaves a file wins.
+static const char *path_in(const char *text) {
+    while (!file_exists(text) && strchr(text, '='))
+        text = strchr(text, '=') + 1;
+    return text;
+}
+
+const char *command_file_of(struct given_flag given) {
+    if (given.flag == FLAG_BIND || given.flag == FLAG_OPERATOR)
+        return path_in(given.value);
+    return given.flag == FLAG_TUNING ? given.value : NULL;
+}
+
+// `flag` is the one that names the output.
+static enum exit_status protect_inputs(const struct invocation *invocation, const char *output, const char *flag) {
+    const char *victim = command_is_same_file(command_model_path(invocation), output) ? "the model" : NULL;
+    for (int i = 1; i < invocation->operands.count; i++)
+        victim = command_is_same_file(path_in(invocation->operands.items[i]), output) ? "an input" : victim;
+    for (int i = 0; i < invocation->flags.count; i++) {
+        struct given_flag given = invocation->flags.items[i];
+        if (command_file_of(given) && command_is_same_file(command_file_of(given), output))
+            victim = given.flag == FLAG_TUNING ? "the tuning file"
+                     : given.flag == FLAG_BIND ? "an input"
+                                               : "an operator's file";
+    }
+    return victim ? report_usage("the output '%s' would replace %s; name another with %s", output, victim, flag)
+                  : EXIT_DONE;
+}
+
 enum exit_status command_compile(const struct invocation *invocation) {
     const char *model = command_model_path(invocation), *output = invocation->last[FLAG_OUTPUT];
     if (!output)
         output = default_output(invocation->arena, model, invocation->last[FLAG_EMIT]);
-    if (command_is_same_file(model, output))
-        return report_usage("the output '%s' would replace the model; name another with -o", output);
     const char *depfile = invocation->last[FLAG_DEPFILE];
-    if (depfile && (command_is_same_file(model, depfile) || strcmp(depfile, output) == 0))
-        return report_usage("--depfile '%s' would replace the model or the output; name another file", depfile);
-    for (int i = 0; i < invocation->flags.count; i++)
-        if (invocation->flags.items[i].flag == FLAG_TUNING &&
-            command_is_same_file(invocation->flags.items[i].value, output))
-            return report_usage("the output '%s' would replace the tuning file; name another with -o", output);
+    if (protect_inputs(invocation, output, "-o") != EXIT_DONE ||
+        (depfile && protect_inputs(invocation, depfile, "--depfile") != EXIT_DONE))
+        return EXIT_USAGE;
+    if (depfile && (strcmp(depfile, output) == 0 || command_is_same_file(depfile, output)))
+        return report_usage("--depfile '%s' would replace the output; name another file", depfile);
     stair_compiler *compiler = NULL;
     enum exit_status status = command_create_compiler(invocation, &compiler);
     if (status == EXIT_DONE)
@@ -196,15 +232,11 @@ enum exit_status command_compile(const struct invocation *invocation) {
     return status;
 }
 
-// Both a name and a path may hold '=', so the first split that leaves a file wins.
 static enum exit_status add_example(struct arena *arena, stair_compiler *compiler, const char *operand) {
-    const char *path = operand;
-    while (!file_exists(path) && strchr(path, '='))
-        path = strchr(path, '=') + 1;
+    const char *path = path_in(operand);
     struct host_tensor tensor;
-    struct error error = {0};
-    if (!host_tensor_read(arena, path, &tensor, &error))
-        return report_error("%s", error.message);
+    if (read_tensor(arena, path, &tensor) != EXIT_DONE)
+        return EXIT_FAILED;
     const char *name = path > operand ? arena_substring(arena, operand, (size_t)(path - operand - 1)) : NULL;
     return check(compiler, stair_compiler_add_example(compiler, name, (stair_dtype)tensor.dtype, tensor.rank,
                                                       tensor.shape, tensor.data));
@@ -222,8 +254,8 @@ enum exit_status command_tune(const struct invocation *invocation) {
     const char *model = command_model_path(invocation), *output = invocation->last[FLAG_OUTPUT];
     if (!output)
         output = arena_format(invocation->arena, "%s.tuning.json", stem_of(invocation->arena, model));
-    if (command_is_same_file(model, output))
-        return report_usage("the output '%s' would replace the model; name another with -o", output);
+    if (protect_inputs(invocation, output, "-o") != EXIT_DONE)
+        return EXIT_USAGE;
     stair_compiler *compiler = NULL;
     int candidates = 0;
     enum exit_status status = command_read_count(invocation, FLAG_CANDIDATES, MOST_CANDIDATES, &candidates);

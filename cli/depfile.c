@@ -22,13 +22,6 @@ static void put_prerequisite(struct text *rule, const char *path) {
     put_path(rule, " \\\n  ", path);
 }
 
-// Both a name and a path may hold '='.
-static const char *file_in(const char *value) {
-    while (value && !file_exists(value))
-        value = strchr(value, '=') ? strchr(value, '=') + 1 : NULL;
-    return value;
-}
-
 enum exit_status command_write_depfile(const struct invocation *invocation, const stair_compiler *compiler,
                                        const char *output) {
     struct text rule = {invocation->arena};
@@ -38,12 +31,9 @@ enum exit_status command_write_depfile(const struct invocation *invocation, cons
         put_prerequisite(&rule, invocation->operands.items[0]);
     for (int i = 0; stair_compiler_data_file(compiler, i); i++)
         put_prerequisite(&rule, stair_compiler_data_file(compiler, i));
-    for (int i = 0; i < invocation->flags.count; i++) {
-        struct given_flag given = invocation->flags.items[i];
-        if ((given.flag == FLAG_BIND || given.flag == FLAG_TUNING || given.flag == FLAG_OPERATOR) &&
-            file_in(given.value))
-            put_prerequisite(&rule, file_in(given.value));
-    }
+    for (int i = 0; i < invocation->flags.count; i++)
+        if (command_file_of(invocation->flags.items[i]))
+            put_prerequisite(&rule, command_file_of(invocation->flags.items[i]));
     text_put(&rule, "\n");
     struct error error = {0};
     if (!file_write(invocation->last[FLAG_DEPFILE], rule.bytes, rule.length, &error))

@@ -17,7 +17,7 @@ static const struct command {
     int most_operands;
     const char *operands, *summary;
 } commands[] = {
-    {"compile", COMPILE, command_compile, 1, "MODEL", "Compile an ONNX model or IR text into an artifact"},
+    {"compile", COMPILE, command_compile, 1, "MODEL", "Compile an ONNX or .pt2 model, or IR text, into an artifact"},
     {"run", RUN, command_run, INT_MAX, "ARTIFACT [[NAME=]FILE]...", "Run an artifact on .npy or .pb tensors"},
     {"test", TEST, command_test, INT_MAX, "DIR...", "Compile and check folders in the ONNX model-zoo layout"},
     {"compare", COMPARE, command_compare, INT_MAX, "MODEL [[NAME=]FILE]...",
@@ -141,7 +141,7 @@ static enum exit_status run_command(struct arena *arena, const struct command *c
                             command->name);
     if (invocation.operands.count == 0 && command->most_operands > 0)
         return report_usage("an argument is missing: stair %s %s", command->name, command->operands);
-    if (invocation.operands.count > command->most_operands)
+    if (invocation.operands.count > 1 && invocation.operands.count > command->most_operands)
         return report_usage("unexpected argument '%s': stair %s takes one %s", invocation.operands.items[1],
                             command->name, command->operands);
     return command->run(&invocation);

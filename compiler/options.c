@@ -47,10 +47,14 @@ stair_status compiler_fail(struct stair_compiler *compiler, stair_status status)
     return status;
 }
 
+stair_status compiler_refuse(struct stair_compiler *compiler, stair_status status, const char *message) {
+    error_set(&compiler->error, "%s", message);
+    return compiler_fail(compiler, status);
+}
+
 stair_status compiler_out_of_memory(struct stair_compiler *compiler) {
     compiler->error.failed = false;
-    error_set(&compiler->error, "out of memory");
-    return compiler_fail(compiler, STAIR_ERROR_MEMORY);
+    return compiler_refuse(compiler, STAIR_ERROR_MEMORY, "out of memory");
 }
 
 PRINTF_LIKE(2, 3) static stair_status refuse(struct stair_compiler *compiler, const char *format, ...) {
@@ -336,13 +340,16 @@ static stair_status add_ranged_input(struct stair_compiler *compiler, const char
                                      const int64_t *minimum, const int64_t *maximum, const int64_t *typical) {
     int count = rank >= 0 && rank <= INDEX_MAX_RANK ? rank : 0;
     struct import_dimension *ranges = ARENA_ARRAY(&compiler->arena, struct import_dimension, count);
+    bool has_range = false;
     for (int axis = 0; axis < count; axis++) {
+        has_range |= minimum[axis] < maximum[axis];
         ranges[axis] = (struct import_dimension){arena_format(&compiler->arena, "%s[%d]", name, axis), minimum[axis],
                                                  maximum[axis], typical ? typical[axis] : -1};
         if (settle_range(compiler, &ranges[axis]) != STAIR_OK)
             return STAIR_ERROR_ARGUMENT;
     }
-    return add_input(compiler, (struct import_input){IMPORT_SHAPE, name, rank, minimum, .ranges = ranges});
+    return add_input(compiler,
+                     (struct import_input){IMPORT_SHAPE, name, rank, minimum, .ranges = has_range ? ranges : NULL});
 }
 
 stair_status stair_compiler_set_shape_range(stair_compiler *compiler, const char *input, int rank,

@@ -61,6 +61,8 @@ void compiler_note(const struct stair_compiler *compiler, const char *message);
 void compiler_warn(const struct stair_compiler *compiler, const char *message);
 // Reports the message in `compiler->error`, and returns `status`.
 stair_status compiler_fail(struct stair_compiler *compiler, stair_status status);
+// The same for a new message.
+stair_status compiler_refuse(struct stair_compiler *compiler, stair_status status, const char *message);
 stair_status compiler_out_of_memory(struct stair_compiler *compiler);
 
 #endif

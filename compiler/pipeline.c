@@ -268,7 +268,8 @@ static bool wrap_artifact(struct job *job) {
         return error_set(job->error, "%s: %s", job->input, stair_last_error());
     }
     if (compiler->gpus.count || compiler->lowering.precision != PRECISION_MODEL || compiler->dimensions.count ||
-        compiler->inputs.count || compiler->lowering.tuned_count || compiler->lowering.naive || compiler->strips)
+        compiler->inputs.count || compiler->lowering.tuned_count || compiler->lowering.naive || compiler->strips ||
+        compiler->states.count || compiler->kept.count || compiler->operators.count)
         compiler_warn(compiler, "an artifact goes into an object as it is; the compile options are ignored");
     return writer_wrap_artifact(&job->writer, &job->file, job->output);
 }

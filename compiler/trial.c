@@ -71,7 +71,20 @@ static const struct import_input *find_example(const struct stair_compiler *comp
     return NULL;
 }
 
+// An importer deals out unnamed examples before it knows which inputs are states.
+static void warn_of_states(const struct trial_rig *rig) {
+    for (int i = 0; i < stair_model_state_count(rig->model); i++) {
+        const char *name = stair_tensor_name(stair_model_state(rig->model, i));
+        if (find_example(rig->compiler, name, -1))
+            compiler_warn(rig->compiler, arena_format(rig->arena,
+                                                      "the data for the state '%s' is unused, as a state starts from "
+                                                      "zeros; if it is for an input, give it as NAME=FILE",
+                                                      name));
+    }
+}
+
 static stair_status make_inputs(struct trial_rig *rig) {
+    warn_of_states(rig);
     struct import_input *inputs = ARENA_ARRAY(rig->arena, struct import_input, stair_model_input_count(rig->model));
     for (int i = 0; i < stair_model_input_count(rig->model); i++) {
         const stair_tensor_info *info = stair_model_input(rig->model, i);
@@ -130,6 +143,17 @@ static stair_status connect_tensors(struct trial_rig *rig, struct trial *trial) 
     return STAIR_OK;
 }
 
+// Where the data decides, an output is smaller than its memory.
+static stair_status size_results(const struct trial_rig *rig, struct trial *trial) {
+    for (int i = 0; i < trial->outputs.count; i++) {
+        struct trial_output *output = &trial->outputs.items[i];
+        const int64_t *shape = NULL;
+        TRY(stair_executor_result_shape(rig->executor, i, &shape, &output->bytes));
+        output->count = count_of(stair_model_output(rig->model, i), shape);
+    }
+    return STAIR_OK;
+}
+
 static stair_status read_counts(struct trial_rig *rig) {
     char *text = NULL;
     TRY(stair_device_stats(rig->device, &text));
@@ -166,6 +190,7 @@ static stair_status measure(struct trial_rig *rig, struct trial *trial) {
     bool is_emulated = stair_device_is_emulator(rig->device);
     TRY(connect_tensors(rig, trial));
     TRY(profile_measure(&rig->profile, rig->executor, 1));
+    TRY(size_results(rig, trial));
     if (is_emulated)
         TRY(read_counts(rig));
     trial->cost = rig->profile.back_to_back;
@@ -199,13 +224,7 @@ stair_status trial_run_examples(struct trial_rig *rig, struct trial *trial) {
     TRY(check_runtime(rig, connect_tensors(rig, trial)));
     trial->tolerance = find_tolerance(rig, trial);
     TRY(check_runtime(rig, stair_executor_run(rig->executor)));
-    for (int i = 0; i < trial->outputs.count; i++) {
-        struct trial_output *output = &trial->outputs.items[i];
-        const int64_t *shape = NULL;
-        TRY(check_runtime(rig, stair_executor_result_shape(rig->executor, i, &shape, &output->bytes)));
-        output->count = count_of(stair_model_output(rig->model, i), shape);
-    }
-    return STAIR_OK;
+    return check_runtime(rig, size_results(rig, trial));
 }
 
 static union scalar element_of(const struct trial_output *output, size_t index) {
@@ -214,6 +233,9 @@ static union scalar element_of(const struct trial_output *output, size_t index) 
 
 static const char *compare_output(struct arena *arena, const struct trial_output *output,
                                   const struct trial_output *reference, double tolerance) {
+    if (output->count != reference->count)
+        return arena_format(arena, "output '%s' has %zu elements instead of %zu", output->name, output->count,
+                            reference->count);
     long double error_squares = 0, reference_squares = 0;
     for (size_t i = 0; i < output->count; i++) {
         union scalar got = element_of(output, i), wanted = element_of(reference, i);

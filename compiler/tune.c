@@ -26,29 +26,26 @@ struct tuner {
     struct map tried, has_choice;
 };
 
-static stair_status refuse(const struct tuner *tuner, stair_status status, const char *message) {
-    error_set(&tuner->compiler->error, "%s", message);
-    return compiler_fail(tuner->compiler, status);
-}
-
 // Settles the architecture, and names the device in the file.
 static stair_status examine_device(struct tuner *tuner) {
     struct stair_compiler *compiler = tuner->compiler;
     stair_device *device = NULL;
     stair_status status = stair_device_create(tuner->rig.device_name, 0, &device);
     if (status != STAIR_OK)
-        return refuse(tuner, status, stair_last_error());
+        return compiler_refuse(tuner->compiler, status, stair_last_error());
     struct stair_device copy = *device;
     stair_device_destroy(device);
     tuner->tuning.gpu = arena_string(&tuner->arena, copy.name);
     tuner->tuning.is_rehearsal = stair_device_is_emulator(&copy);
     compiler->capability = copy.capability;
     if (tuner->tuning.is_rehearsal && !(tuner->flags & STAIR_TUNE_REHEARSE))
-        return refuse(tuner, STAIR_ERROR_NO_DEVICE,
-                      "tuning needs a GPU, since the emulator gives no times; --rehearse ranks by its instruction "
-                      "counts instead, and says so in the file");
+        return compiler_refuse(
+            tuner->compiler, STAIR_ERROR_NO_DEVICE,
+            "tuning needs a GPU, since the emulator gives no times; --rehearse ranks by its instruction "
+            "counts instead, and says so in the file");
     if (!tuner->tuning.is_rehearsal && tuner->flags & STAIR_TUNE_REHEARSE)
-        return refuse(tuner, STAIR_ERROR_ARGUMENT, "a rehearsal runs on the emulator; add --device emu");
+        return compiler_refuse(tuner->compiler, STAIR_ERROR_ARGUMENT,
+                               "a rehearsal runs on the emulator; add --device emu");
     return STAIR_OK;
 }
 
@@ -151,8 +148,8 @@ static stair_status try_winners(struct tuner *tuner, int64_t *cost) {
     TRY(trial_run(&tuner->rig, &trial));
     const char *difference = trial_compare(&tuner->arena, &trial, &tuner->reference);
     if (difference)
-        return refuse(
-            tuner, STAIR_ERROR_DEVICE,
+        return compiler_refuse(
+            tuner->compiler, STAIR_ERROR_DEVICE,
             arena_format(&tuner->arena, "the fastest candidates together disagree with the default: %s", difference));
     *cost = trial.cost;
     return STAIR_OK;
@@ -203,18 +200,18 @@ static stair_status tune(struct tuner *tuner) {
 static stair_status check_arguments(const struct tuner *tuner) {
     struct stat status;
     if (!tuner->rig.model_path || !tuner->output)
-        return refuse(tuner, STAIR_ERROR_ARGUMENT, "a path is NULL");
+        return compiler_refuse(tuner->compiler, STAIR_ERROR_ARGUMENT, "a path is NULL");
     if (tuner->candidates < 2 || tuner->candidates > MOST_CANDIDATES)
-        return refuse(tuner, STAIR_ERROR_ARGUMENT, "the number of candidates must be from 2 to 64");
+        return compiler_refuse(tuner->compiler, STAIR_ERROR_ARGUMENT, "the number of candidates must be from 2 to 64");
     if (tuner->flags > STAIR_TUNE_REHEARSE)
-        return refuse(tuner, STAIR_ERROR_ARGUMENT, "a flag is unknown");
+        return compiler_refuse(tuner->compiler, STAIR_ERROR_ARGUMENT, "a flag is unknown");
     if (tuner->compiler->gpus.count > 1)
-        return refuse(
-            tuner, STAIR_ERROR_ARGUMENT,
+        return compiler_refuse(
+            tuner->compiler, STAIR_ERROR_ARGUMENT,
             "tuning is for one architecture; give --arch just one, and compile with a --tuning file for each");
     if (stat(tuner->rig.model_path, &status) == 0 && S_ISFIFO(status.st_mode))
-        return refuse(tuner, STAIR_ERROR_ARGUMENT,
-                      "tuning reads the model several times, so it cannot come from a pipe");
+        return compiler_refuse(tuner->compiler, STAIR_ERROR_ARGUMENT,
+                               "tuning reads the model several times, so it cannot come from a pipe");
     return STAIR_OK;
 }
 

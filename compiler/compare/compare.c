@@ -34,11 +34,6 @@ struct comparison {
     struct text json;
 };
 
-static stair_status refuse(const struct comparison *comparison, stair_status status, const char *message) {
-    error_set(&comparison->compiler->error, "%s", message);
-    return compiler_fail(comparison->compiler, status);
-}
-
 static void end_round(struct round *round) {
     survey_release(&round->survey);
     trial_release(&round->rig);
@@ -232,6 +227,7 @@ static stair_status set_up(struct comparison *comparison) {
     DETACH(&comparison->arena, compiler->kept);
     DETACH(&comparison->arena, compiler->inputs);
     DETACH(&comparison->arena, compiler->dimensions);
+    DETACH(&comparison->arena, compiler->data_files);
     drop_ranges(compiler);
     compiler->emit = EMIT_ARTIFACT;
     compiler->lower = watch_lower;
@@ -240,7 +236,7 @@ static stair_status set_up(struct comparison *comparison) {
     stair_device *device = NULL;
     stair_status status = stair_device_create(comparison->device_name, 0, &device);
     if (status != STAIR_OK)
-        return refuse(comparison, status, stair_last_error());
+        return compiler_refuse(comparison->compiler, status, stair_last_error());
     compiler->capability = stair_device_capability(device);
     compiler->skips_cubins |= stair_device_is_emulator(device) != 0; // It runs the PTX.
     stair_device_destroy(device);
@@ -250,14 +246,16 @@ static stair_status set_up(struct comparison *comparison) {
 static stair_status compare(struct comparison *comparison, char **json) {
     struct stat status;
     if (!comparison->model_path || !json)
-        return refuse(comparison, STAIR_ERROR_ARGUMENT, "a pointer is NULL");
+        return compiler_refuse(comparison->compiler, STAIR_ERROR_ARGUMENT, "a pointer is NULL");
     if (!(comparison->tolerance >= 0 && isfinite(comparison->tolerance)))
-        return refuse(comparison, STAIR_ERROR_ARGUMENT, "the tolerance must be a number that is not negative");
+        return compiler_refuse(comparison->compiler, STAIR_ERROR_ARGUMENT,
+                               "the tolerance must be a number that is not negative");
     if (comparison->compiler->gpus.count > 1)
-        return refuse(comparison, STAIR_ERROR_ARGUMENT, "a comparison is for one architecture; give --arch just one");
+        return compiler_refuse(comparison->compiler, STAIR_ERROR_ARGUMENT,
+                               "a comparison is for one architecture; give --arch just one");
     if (stat(comparison->model_path, &status) == 0 && S_ISFIFO(status.st_mode))
-        return refuse(comparison, STAIR_ERROR_ARGUMENT,
-                      "a comparison reads the model several times, so it cannot come from a pipe");
+        return compiler_refuse(comparison->compiler, STAIR_ERROR_ARGUMENT,
+                               "a comparison reads the model several times, so it cannot come from a pipe");
     TRY(set_up(comparison));
     TRY(run_round(comparison));
     TRY(survey_round(comparison));

@@ -130,10 +130,8 @@ stair_status stair_compiler_write_page(stair_compiler *compiler, const char *art
     if (!compiler)
         return STAIR_ERROR_ARGUMENT;
     compiler->error.failed = false;
-    if (!artifact || !output) {
-        error_set(&compiler->error, "a path is NULL");
-        return compiler_fail(compiler, STAIR_ERROR_ARGUMENT);
-    }
+    if (!artifact || !output)
+        return compiler_refuse(compiler, STAIR_ERROR_ARGUMENT, "a path is NULL");
     struct page page = {.arena.on_exhaustion = &compiler->on_exhaustion};
     stair_status status = write_page_guarded(compiler, &page, artifact, output);
     stair_string_destroy(page.description);

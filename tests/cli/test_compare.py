@@ -200,6 +200,9 @@ def test_ranges_are_settled_by_the_inputs(compare, tmp_path):
     result = compare(tmp_path, *F16, "--dim", "rows=1..64", status=1)
     assert "not for the whole range" in result.stderr
     assert "overflow: node_relu" in result.stdout
+    (name, value), *_ = overflow().inputs.items()
+    shape = "x".join(map(str, value.shape))
+    assert "range" not in compare(tmp_path, "--shape", f"{name}={shape}", status=0).stderr
 
 
 def test_bad_input(stair, compare, tmp_path):

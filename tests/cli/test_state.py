@@ -36,7 +36,9 @@ def test_inspect_run_and_bench(stair, token):
 
 
 def test_tune(stair, token, tmp_path):
-    stair("tune", DECODER, token, *OPTIONS, "--rehearse", "--candidates", 2, "-o", "tuning.json")
+    inputs = [f"x={token}", f"past_sum={token}"]
+    result = stair("tune", DECODER, *inputs, *OPTIONS, "--rehearse", "--candidates", 2, "-o", "tuning.json")
+    assert "the state 'past_sum' is unused" in result.stderr
     entries = json.loads((tmp_path / "tuning.json").read_text())["kernels"]
     assert [entry for entry in entries if entry["schedule"].startswith("attention")]
 
