@@ -1,20 +1,84 @@
-"""Artifacts of every format version keep running.
+"""Artifacts of every format version and feature keep running, and stored tuning files keep applying.
 
-Never make these files again: add a folder for each new version. The expected values are NumPy's. `product` is
-relu(x) @ w on small integers, with an open row count, in f16 for sm_80 and sm_90 (which has tensor maps). `control` has
-a shape check, a branch, a loop and a cubin.
+Never make these files again: add a folder for each new version or feature. The expected values are NumPy's.
+
+| Folder | Holds |
+|---|---|
+| `version_1_product` | relu(x) @ w with an open row count, in f16 for sm_80 and sm_90 (which has tensor maps) |
+| `version_1_control` | a shape check, a branch, a loop and a cubin |
+| `measure` | 2x, 4x, 8x, ... stacked, up to the first whose first element is 100 or more |
+| `state` | the sum of a cache that grows in place by x, plus a total of x that is replaced |
+| `narrow_types` | x / 4 from i4 to f8e4m3fn |
+| `arms` | the sum of each row, with a listing |
+| `custom_kernel` | 2x reversed, by PTX that takes a 32-bit parameter |
+| `version_1_tuning` | `rehearsal.json` for `save_products`; `fixed.json` and `ranged.json` for `save_layers` |
 """
 
+import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import helper
+
+from tests.cli.mock_gpu import save_products
+from tests.cli.models import FLOAT, save_model
 
 STORED = Path(__file__).parent / "inputs"
 
 
-@pytest.mark.parametrize("device", ["emu:sm_80", "emu:sm_90"])
-@pytest.mark.parametrize("name", ["version_1_control", "version_1_product"])
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [(name, device) for name in ["version_1_control", "version_1_product"] for device in ["emu:sm_80", "emu:sm_90"]]
+    + [(name, "emu") for name in ["measure", "state", "narrow_types", "arms", "custom_kernel"]],
+)
 def test_stored_artifact(stair, name, device):
     stair("run", STORED / name / "model.stair", STORED / name / "input.npy", "--device", device, "--check", "-o", ".")
     np.testing.assert_array_equal(np.load("output_0.npy"), np.load(STORED / name / "expected.npy"), strict=True)
+
+
+def test_stored_arms_and_listing(stair):
+    artifact = STORED / "arms/model.stair"
+    assert len(stair.inspect(artifact)["variants"][0]["arms"]) == 3
+    for rows, width in [(1, 1), (2, 8)]:
+        x = np.load(STORED / "arms/input.npy")[:rows, :width]
+        np.save("x.npy", x)
+        stair("run", artifact, "x.npy", "--device", "emu", "--check", "-o", ".")
+        np.testing.assert_array_equal(np.load("output_0.npy"), x.sum(1, keepdims=True), strict=True)
+    stair("inspect", artifact, "--html", "page.html")
+    assert '{"nodes": [{"name": "total"' in Path("page.html").read_text()
+
+
+def save_layers(path):
+    """A convolution, attention and a product."""
+    nodes = [
+        helper.make_node("Conv", ["x", "filter"], ["image"], pads=[1] * 4),
+        helper.make_node("Transpose", ["k"], ["keys"], perm=[0, 2, 1]),
+        helper.make_node("MatMul", ["q", "keys"], ["scores"]),
+        helper.make_node("Softmax", ["scores"], ["weights"]),
+        helper.make_node("MatMul", ["weights", "k"], ["mixed"]),
+        helper.make_node("MatMul", ["mixed", "matrix"], ["y"]),
+    ]
+    inputs = {"x": (FLOAT, [1, 16, 8, 8]), "q": (FLOAT, [2, "n", 64]), "k": (FLOAT, [2, "n", 64])}
+    constants = {"filter": (32, 16, 3, 3), "matrix": (64, 64)}
+    random = np.random.default_rng(0)
+    weights = {name: random.standard_normal(shape, np.float32) for name, shape in constants.items()}
+    return save_model(path, nodes, inputs, ["image", "y"], weights)
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "options"),
+    [
+        ("rehearsal", save_products, ["--arch", "sm_80"]),
+        ("fixed", save_layers, ["--arch", "sm_90", "--precision", "f16", "--dim", "n=128"]),
+        ("ranged", save_layers, ["--arch", "sm_80", "--precision", "f16", "--dim", "n=1..512:128"]),
+    ],
+)
+def test_stored_tuning_applies(stair, tmp_path, name, save, options):
+    tuning = STORED / "version_1_tuning" / f"{name}.json"
+    text = stair("compile", save(tmp_path / "model.onnx"), *options, "--tuning", tuning, "--emit", "tile").stdout
+    schedules = set(re.findall(r'^kernel (\w+)\(.*?schedule = "(.*?)"', text, re.MULTILINE | re.DOTALL))
+    entries = {(entry["name"], entry["schedule"]) for entry in json.loads(tuning.read_text())["kernels"]}
+    assert entries
+    assert entries <= schedules

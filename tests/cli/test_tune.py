@@ -173,8 +173,7 @@ def test_bad_files(stair, model, tuning):
     assert not Path("model.stair").exists()
 
 
-def test_the_stored_version_1_file_opens(stair, tmp_path):
-    """Never make this file again. Kernels' names change with the compiler, so it is read against another model."""
+def test_a_file_for_another_model_is_reported(stair, tmp_path):
     stored = STORED / "rehearsal.json"
     messages = stair("compile", save_difference(tmp_path / "model.onnx"), *OPTIONS, "--tuning", stored).stderr
     names = [entry["name"] for entry in json.loads(stored.read_text())["kernels"]]

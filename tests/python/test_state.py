@@ -225,3 +225,16 @@ def test_a_hundred_compiled_steps_instantiate_at_most_three_graphs(attention, bu
     length, graphs = map(int, subprocess.check_output([sys.executable, "-c", DECODING, path], env=variables).split())
     assert length == 300
     assert 1 <= graphs <= 3
+
+
+def test_the_stored_state_is_carried():
+    """tests/cli/test_stored.py describes it."""
+    steps = np.arange(32, dtype=np.float32).reshape(2, 4, 4) ** 2
+    with stair.load(ROOT / "tests/cli/inputs/state/model.stair", DEVICE) as model:
+        session = model.session()
+        for count in range(1, 5):
+            (y,) = session(steps[:, count - 1 : count])
+            np.testing.assert_array_equal(y, 2 * steps[:, :count].sum(1, keepdims=True))
+        state = session.get_state()
+    np.testing.assert_array_equal(state["past_cache"], steps)
+    np.testing.assert_array_equal(state["past_total"], steps.sum(1, keepdims=True))

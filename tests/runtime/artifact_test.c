@@ -126,6 +126,29 @@ static void refuses_each_kind_of_invalid_plan(void **state) {
     REFUSES("box", variants[0]->steps[0]->arguments[1]->tensor_map->n_box = 1, "differ in length");
 }
 
+#define STATES(...)                                                                                                    \
+    states = (Plan__State *[]) {                                                                                       \
+        &(Plan__State){PROTOBUF_C_MESSAGE_INIT(&plan__state__descriptor), __VA_ARGS__}                                 \
+    }
+
+static void refuses_invalid_states_measures_and_listings(void **state) {
+    (void)state;
+    REFUSES("steps", STATES(1, 8); fixture.plan->n_states = 1, "cannot grow");
+    REFUSES("steps", STATES(0, -8); fixture.plan->n_states = 1, "cannot grow");
+    REFUSES("steps", STATES(0, 0); fixture.plan->n_states = 1;
+            fixture.plan->inputs[1]->dtype = STAIR_I32, "differ in type");
+    REFUSES("steps", STATES(0, 0); fixture.plan->n_states = 1; fixture.plan->n_outputs = 0, "no input or no output");
+    REFUSES("steps", outputs[0]->bounds = (uint32_t[]){20};
+            fixture.plan->outputs[0]->n_bounds = 1, "missing expression");
+    REFUSES("steps", outputs[0]->bounds = ((uint32_t[]){5, 5});
+            fixture.plan->outputs[0]->n_bounds = 2, "bounds do not fit");
+    REFUSES("steps", variants[0]->steps[2]->ends_early = true, "no symbol for its trips");
+    REFUSES("steps", variants[0]->steps[2]->again = 20, "missing expression");
+    REFUSES("steps", variants[0]->steps[8]->kind = PLAN__STEP__KIND__MEASURE, "a measured symbol");
+    REFUSES("steps", listing = &((Plan__Blob){PROTOBUF_C_MESSAGE_INIT(&plan__blob__descriptor), 1, UINT64_MAX}),
+            "outside the file");
+}
+
 static int64_t evaluate(Plan__Expression__Op op, int64_t left, int64_t right) {
     Plan__Expression first = {.value = left}, second = {.value = right}, third = {.op = op, .right = 1};
     Plan__Expression *expressions[] = {&first, &second, &third};
@@ -172,6 +195,7 @@ int main(void) {
         cmocka_unit_test(refuses_what_a_newer_stair_made),
         cmocka_unit_test(stores_equal_blobs_once_and_aligned),
         cmocka_unit_test(refuses_each_kind_of_invalid_plan),
+        cmocka_unit_test(refuses_invalid_states_measures_and_listings),
         cmocka_unit_test(evaluates_as_python_does),
         cmocka_unit_test(takes_null_everywhere),
     };
