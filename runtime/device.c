@@ -186,6 +186,7 @@ stair_status device_retain(struct stair_device *device, int capability) {
         bool checks = device->flags & STAIR_DEVICE_CHECK;
         (void)snprintf(arch, sizeof arch, "sm_%d", device->capability ? device->capability : capability);
         TRY(configure(device, "arch", arch, device->capability != 0));
+        device->is_held = !device->capability && device->configure("arch", arch) == CUDA_ERROR_PRIMARY_CONTEXT_ACTIVE;
         TRY(configure(device, "check", checks ? "1" : NULL, checks));
     }
     CUcontext context = NULL;

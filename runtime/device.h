@@ -18,6 +18,8 @@ struct stair_device {
     CUdevice handle;
     CUcontext context;
     int capability, multiprocessors, shared_bytes;
+    // The emulator was left to choose its architecture, and other models hold it at one.
+    bool is_held;
     char name[128];
 };
 

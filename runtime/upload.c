@@ -33,7 +33,9 @@ static stair_status refuse_device(const struct stair_model *model) {
         status_append("%s %s", i ? "," : "", model->plan->variants[i]->arch);
     // Code for sm_80 runs on every later GPU, including those with no target of their own.
     bool is_known = device_is_known_capability(device->capability);
-    if (is_known || device->capability > 80)
+    if (device->is_held)
+        status_append("; a process emulates one architecture at a time, so destroy its other models first");
+    else if (is_known || device->capability > 80)
         status_append("; compile the model with --arch sm_%d", is_known ? device->capability : 80);
     else
         status_append("; Stair needs sm_75 or later");

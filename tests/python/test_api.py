@@ -20,6 +20,7 @@ import pytest
 import stair
 from stair import _dtypes, _library, _onnx_file, _options
 from tests.harness.command import ROOT, Stair
+from tests.harness.golden import ON_EMULATOR
 from tests.harness.tensors import assert_equal, assert_near
 from tests.python.models import QUICK, WIDTH, dense, dense_case, parse, transpose
 
@@ -238,6 +239,16 @@ def test_a_damaged_artifact_is_refused(dense_artifact, tmp_path):
         stair.load(tmp_path)
     with pytest.raises(stair.ArtifactError, match="no code for"):
         stair.load(dense_artifact, "emu:sm_75")
+
+
+@pytest.mark.skipif(not ON_EMULATOR, reason="a GPU has one architecture")
+def test_the_emulator_changes_architecture_once_it_is_free(model):
+    inputs, expected = dense_case(3)
+    with stair.compile(dense(), dims={"batch": 3}, arch="sm_90", device="emu", **QUICK) as other:
+        with pytest.raises(stair.ArtifactError, match="destroy its other models first"):
+            other(*inputs)
+        model.close()
+        assert_equal(other(*inputs), expected)
 
 
 def test_a_model_outlives_its_file(dense_artifact, tmp_path):
