@@ -93,6 +93,8 @@ static void assign_options(struct resolver *resolver) {
     }
 }
 
+static const struct index *read_formula(struct resolver *resolver, const char *at);
+
 // A dimension that one input's option fixes is fixed for the other inputs too.
 static void adopt_sizes(struct resolver *resolver, enum import_role role) {
     for (const struct choice *choice = resolver->choices; choice < resolver->choices + resolver->count; choice++) {
@@ -100,6 +102,11 @@ static void adopt_sizes(struct resolver *resolver, enum import_role role) {
             const char *name = choice->declared->sizes[axis].name;
             const struct index *known = name ? map_get_string(&resolver->sizes, name) : NULL;
             int64_t size = choice->given[role]->sizes[axis];
+            // Test data does not fix `past + 1` while `past` is a range.
+            if (name && !known && role == IMPORT_EXAMPLE) {
+                const struct index *derived = read_formula(resolver, name);
+                known = derived && !index_is_constant(derived) ? derived : NULL;
+            }
             if (name && !is_ranged(choice->given[role], axis) &&
                 (!known || (role != IMPORT_EXAMPLE && known->low <= size && size <= known->high)))
                 map_put_string(&resolver->sizes, name, index_constant(resolver->builder->pool, size));

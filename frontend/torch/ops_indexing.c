@@ -44,8 +44,8 @@ struct torch_subscript torch_read_subscript(struct torch_node *node, struct tens
         struct tensor *given = list->items[i].tensor;
         // A mask stands for the coordinates of its true elements, on as many axes as it has.
         bool is_mask = given && (given->dtype == DTYPE_BOOL || given->dtype == DTYPE_U8);
-        int end = axis + (is_mask ? given->rank : 1);
-        if (end > x->rank || end == axis)
+        int count = is_mask ? given->rank : 1, end = axis + count;
+        if (count < 1 || end > x->rank)
             tensor_fail(node->builder, "its indices do not fit the shape %s",
                         tensor_shape_text(node->builder, x->shape));
         for (int part = 0; given && axis + part < end; part++) {

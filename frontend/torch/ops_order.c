@@ -99,8 +99,9 @@ static struct tensor *import_unique(struct torch_node *node) {
     struct tensor *none = tensor_splat(
         node->builder, DTYPE_I64, index_list_of_numbers(node->builder->pool, 1, (int64_t[]){0}), (union scalar){0});
     struct tensor *inverse = has_axis ? unique.inverse : tensor_reshape(unique.inverse, x->shape);
-    return TORCH_RESULTS(node, unique.values, torch_integer(node, "return_inverse", false) + has_axis ? inverse : none,
-                         torch_integer(node, "return_counts", false) + has_axis ? unique.counts : none);
+    bool inverts = torch_integer(node, "return_inverse", false), counts = torch_integer(node, "return_counts", false);
+    return TORCH_RESULTS(node, unique.values, inverts || has_axis ? inverse : none,
+                         counts || has_axis ? unique.counts : none);
 }
 
 static struct tensor *import_suppress(struct torch_node *node) {

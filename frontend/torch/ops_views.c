@@ -228,9 +228,9 @@ struct tensor *torch_diagonal(struct tensor *x, const struct index *offset, int 
         shape, index_max(index_min(index_sub(x->sizes[row], down), index_sub(x->sizes[column], right)), zero));
     const struct index_list *axes = tensor_coordinates(x->builder, shape);
     for (int i = 0, kept = 0; i < x->rank; i++)
-        at =
-            index_list_append(at, i == row || i == column ? index_add(axes->items[x->rank - 2], i == row ? down : right)
-                                                          : axes->items[kept++]);
+        at = index_list_append(at, i == row || i == column
+                                       ? index_add(axes->items[axes->count - 1], i == row ? down : right)
+                                       : axes->items[kept++]);
     return tensor_view(x, shape, at);
 }
 
