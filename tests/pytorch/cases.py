@@ -82,7 +82,7 @@ SHAPES = """
     torch.hstack([a, b]), torch.hstack([v, v]), torch.vstack([v, a]), torch.dstack([a, b])
     a.repeat(2, 1, 3), t.tile(2), a.repeat_interleave(2), a.repeat_interleave(3, 0), a.repeat(0, 1)
     F.pad(seq, (-9, 5), 'reflect')
-    torch.linspace(0.5, 7.5, 4, dtype=i.dtype), torch.arange(0.5, 3.5, 1.5, dtype=i.dtype)
+    torch.arange(0.5, 3.5, 1.5, dtype=i.dtype)
     t.flip(0, 3), a.fliplr(), a.flipud(), a.roll(5)
     t.roll((1, -7), (1, 3)), a.tril(), t.triu(1), m.tril(-1), i.triu(-9)
     F.pad(t, (1, 2, 0, 1), value=3.5), F.pad(i, (-1, 2, 1, -1))

@@ -104,6 +104,16 @@ def test_an_integer_that_sets_a_size_needs_a_bound(export):
     assert import_model(path, dims={"count": (0, 5)}).lines("measure")
 
 
+def test_a_row_of_integers_truncates_its_ends(export):
+    """PyTorch's own decomposition does not, so this is no case for both forms."""
+
+    def row(x):
+        return torch.linspace(0.5, 7.5, 4, dtype=x.dtype) + x
+
+    x = torch.tensor(0)
+    assert_close(import_model(export(row, x), [x.numpy()]).outputs, [row(x).numpy()])
+
+
 class Shared(nn.Module):
     def __init__(self):
         super().__init__()
