@@ -8,10 +8,17 @@ from tests.harness.tensors import read_tensors
 from tests.pytorch.cases import COMPILED, EVALUATED
 from tests.pytorch.programs import DECOMPOSED, SAVED, Program
 
+# PyTorch's decomposition of this does not truncate the ends first, as eager does.
+ONLY_AS_SAVED = "torch.linspace(0.5, 7.5, 4, dtype=i.dtype), "
+
+
+def program_of(name, text, form):
+    return Program(name, text if form == SAVED else text.replace(ONLY_AS_SAVED, ""), form)
+
 
 def programs(groups, quick):
     """Every group in both forms, with all but the `quick` ones kept for the long run."""
-    every = [Program(name, text, form) for name, text in groups.items() for form in (SAVED, DECOMPOSED)]
+    every = [program_of(name, text, form) for name, text in groups.items() for form in (SAVED, DECOMPOSED)]
     return [pytest.param(p, id=str(p), marks=[] if quick(p) else pytest.mark.full) for p in every]
 
 
