@@ -12,6 +12,7 @@ CONTRACTIONS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
 BROADCASTING = {
     *("Add", "And", "Div", "Equal", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul", "Sub", "Where"),
 }
+WITHOUT_BF16 = {"Einsum", "TopK"}  # in ONNX's opset 23
 # No step picks these sizes, so an axis that has one comes from the ranged dimension.
 MARKERS = [11, 23, 41, 73]
 HIGHS = [128, 300, 5000, 200_000]
@@ -107,7 +108,7 @@ def generate(seed: int, max_steps: int = 6) -> Graph:
     contracts = any(node.op_type in CONTRACTIONS for node in graph.nodes)
     mode = b.pick(["f32", *MODES] if contracts else ["f32"] * 4 + ["native_f16", "native_bf16", "f16"])
     mode = b.pick(["f16", "bf16", "native_f16", "native_bf16"]) if is_sequence and b.chance(0.5) else mode
-    if mode == "native_bf16" and any(node.op_type == "Einsum" for node in graph.nodes):  # ONNX does not allow it
+    if mode == "native_bf16" and any(node.op_type in WITHOUT_BF16 for node in graph.nodes):
         mode = "native_f16"
     outputs = [outputs[i] for i in b.rng.permutation(len(outputs))]
     graph = replace(graph, outputs=outputs, mode=mode, settings=forced_choices(b))

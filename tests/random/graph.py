@@ -179,7 +179,7 @@ class Graph:
         inputs, constants = ({n: self.narrow(values[n]) for n in names} for names in (self.inputs, self.constants))
         outputs = [(name, self.narrow(values[name])) for name in self.outputs]
         if self.control is not None:
-            nodes = with_control(nodes, self.outputs, lambda name: is_float(values[name]), self.control)
+            nodes = with_control(nodes, self.outputs, lambda name: is_float(values[name]), element_type, self.control)
             inputs[YES] = np.array(True)
         return Case(nodes, inputs, outputs, constants, OPSET, IR_VERSION)
 

@@ -55,6 +55,8 @@ def smaller_tensors(graph: Graph) -> Iterator[Graph]:
 def simpler_graphs(graph: Graph) -> Iterator[Graph]:
     if graph.dimension:
         yield replace(graph, dimension=None)
+    if graph.control is not None:
+        yield replace(graph, control=None)
     for setting in graph.settings:
         yield replace(graph, settings=[other for other in graph.settings if other != setting])
     yield from fewer_outputs(graph)

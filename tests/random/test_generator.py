@@ -8,7 +8,7 @@ from tests.cases.model import to_model
 from tests.harness.oracle import run_oracle
 from tests.random.check import compare
 from tests.random.generate import generate
-from tests.random.graph import MODES
+from tests.random.graph import EXTREME, MODES
 from tests.random.shrink import shrink
 
 EXPORTED_OPERATORS = """
@@ -62,9 +62,10 @@ def test_tolerances_pass_right_answers_and_catch_shifted_ones(graphs):
 
 def test_shrinks_to_the_node_at_fault(graphs):
     def has_fault(graph):
-        return any(node.op_type == "Softmax" for node in graph.nodes)
+        # Masked scores cannot be cropped to one, which might be -inf.
+        return any(node.op_type == "Softmax" and not node.input[0].startswith(EXTREME) for node in graph.nodes)
 
     small = shrink(max(filter(has_fault, graphs), key=lambda graph: len(graph.nodes)), has_fault)
     assert [node.op_type for node in small.nodes] == ["Softmax"]
-    assert [value.size for value in small.inputs.values()] == [1]
+    assert [value.size for value in small.inputs.values()] == [1], str(small)
     assert small.mode == "f32"
