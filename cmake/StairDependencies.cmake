@@ -1,16 +1,16 @@
 # Finds what the build takes from outside: the pinned Python environment, CUDA's headers and the protobuf-c tools.
 
 if(DEFINED ENV{STAIR_CACHE})
-  set(cache $ENV{STAIR_CACHE})
+  set(STAIR_CACHE_FOLDER $ENV{STAIR_CACHE})
 elseif(DEFINED ENV{XDG_CACHE_HOME})
-  set(cache $ENV{XDG_CACHE_HOME}/stair)
+  set(STAIR_CACHE_FOLDER $ENV{XDG_CACHE_HOME}/stair)
 else()
-  set(cache $ENV{HOME}/.cache/stair)
+  set(STAIR_CACHE_FOLDER $ENV{HOME}/.cache/stair)
 endif()
 if(SKBUILD)
   set(STAIR_PYTHON ${Python_EXECUTABLE})
 endif()
-find_program(STAIR_PYTHON NAMES python python3 HINTS ${cache}/venv/bin NAMES_PER_DIR REQUIRED
+find_program(STAIR_PYTHON NAMES python python3 HINTS ${STAIR_CACHE_FOLDER}/venv/bin NAMES_PER_DIR REQUIRED
              DOC "A Python with the packages of requirements/; scripts/setup makes one")
 execute_process(COMMAND ${STAIR_PYTHON} -c "import sysconfig; print(sysconfig.get_path('purelib'))"
                 OUTPUT_VARIABLE STAIR_SITE_PACKAGES OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)

@@ -3,6 +3,9 @@
 find_path(STAIR_LLVM_TOOLS FileCheck HINTS /usr/lib/llvm-22/bin DOC "The folder that holds FileCheck")
 set(STAIR_OTHER_BUILD "" CACHE PATH "A build by another C compiler, whose artifacts must equal this one's")
 add_custom_target(stair_thread_tests)
+# Hundreds of Python processes start. Without bytecode each would parse its packages again, and idle BLAS threads spin.
+list(APPEND STAIR_TEST_ENVIRONMENT PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=${STAIR_CACHE_FOLDER}/bytecode
+     OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1)
 
 # Declares the cmocka test NAME from NAME.c. Further arguments are the libraries under test.
 function(stair_unit_test name)
