@@ -87,7 +87,7 @@ void plan_add_interface(struct plan_builder *builder, const struct ir_module *mo
     for (int i = 0; i < sources.count; i++)
         add_source(builder, sources.items[i], shapes[sources.items[i].input]->items[sources.items[i].axis]);
     ir_walk(module->main.body, add_inner_symbols, builder);
-    builder->inner_bounds = ir_inner_bounds(module);
+    builder->inner_bounds = ir_inner_bounds(module->main.body);
     for (int i = 0; i < inputs.count; i++)
         VECTOR_PUSH(arena, &builder->inputs, make_tensor(builder, inputs.items[i]));
     for (int i = 0; i < outputs.count; i++)

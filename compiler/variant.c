@@ -291,7 +291,10 @@ static uint32_t add_arm_body(struct serialiser *serialiser, const struct ir_node
     for (int i = 0; i < arm->operand_count; i++)
         serialiser->buffer_numbers[arm->body->parameters.items[i]->id] =
             serialiser->buffer_numbers[arm->operands[i]->id];
+    index_bindings outer_bounds = serialiser->plan->inner_bounds;
+    serialiser->plan->inner_bounds = ir_inner_bounds(arm->body);
     add_region(serialiser, arm->body);
+    serialiser->plan->inner_bounds = outer_bounds;
     uint32_t bytes = add_extent(serialiser->plan, &serialiser->workspace);
     serialiser->workspace = outer;
     return bytes;

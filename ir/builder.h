@@ -67,6 +67,8 @@ struct ir_copier {
     // May give a node's replacement; NULL, or a NULL result, copies it.
     struct ir_node *(*replace)(struct ir_copier *copier, const struct ir_node *node);
     void *state;
+    // May change the type of each region's parameters.
+    const struct ir_type *(*retype)(struct ir_copier *copier, const struct ir_type *type);
 };
 
 struct ir_copier ir_copier(struct ir_builder *builder, const struct ir_module *from);

@@ -80,20 +80,50 @@ const struct ir_type *ir_chosen_type(struct ir_context *context, const struct ir
     return ir_tensor_type(context, a->dtype, shape);
 }
 
-static void note_bounds(struct ir_node *node, void *bounds) {
-    if (node->op == OP_MEASURE)
-        index_bind(bounds, node->measure.symbol, ir_largest(node->measure.most, bounds));
-    if (node->op == OP_REPEAT) {
-        const struct index *count = ir_largest(node->repeat.count, bounds);
-        index_bind(bounds, node->repeat.counter, index_max(index_add_by(count, -1), index_constant(count->pool, 0)));
-        index_bind(bounds, node->repeat.trips, count);
+static void add_arm_bounds(index_bindings *bounds, const struct ir_node *arm) {
+    index_bindings own = ir_inner_bounds(arm->body), widened = {0};
+    for (int i = 0; i < arm->arm.values->count; i++)
+        index_bind(&widened, arm->arm.values->items[i], arm->arm.symbols->items[i]);
+    for (int i = 0; i < own.count; i++) {
+        const struct index *bound = index_substitute(own.items[i].value, &widened);
+        int at = 0;
+        while (at < bounds->count && bounds->items[at].leaf != own.items[i].leaf)
+            at++;
+        if (at < bounds->count)
+            bounds->items[at].value = index_max(bounds->items[at].value, bound);
+        else
+            index_bind(bounds, index_of_atom(bound->pool, own.items[i].leaf), bound);
     }
 }
 
-index_bindings ir_inner_bounds(const struct ir_module *module) {
+static void add_bounds(index_bindings *bounds, const struct ir_region *region) {
+    ir_for_nodes (node, region) {
+        if (node->op == OP_MEASURE)
+            index_bind(bounds, node->measure.symbol, ir_largest(node->measure.most, bounds));
+        if (node->op == OP_REPEAT) {
+            const struct index *count = ir_largest(node->repeat.count, bounds);
+            index_bind(bounds, node->repeat.counter,
+                       index_max(index_add_by(count, -1), index_constant(count->pool, 0)));
+            index_bind(bounds, node->repeat.trips, count);
+        }
+        if (node->op == OP_ARM)
+            add_arm_bounds(bounds, node);
+        else if (node->body)
+            add_bounds(bounds, node->body);
+    }
+}
+
+index_bindings ir_inner_bounds(const struct ir_region *region) {
     index_bindings bounds = {0};
-    ir_walk(module->main.body, note_bounds, &bounds);
+    add_bounds(&bounds, region);
     return bounds;
+}
+
+bool ir_uses_inner_symbol(const struct index_list *list, const index_bindings *bounds) {
+    for (int i = 0; i < bounds->count; i++)
+        if (index_list_uses(list, index_of_atom(list->pool, bounds->items[i].leaf)))
+            return true;
+    return false;
 }
 
 // Interval arithmetic whose ends are indices.

@@ -25,8 +25,10 @@ const struct ir_type *ir_repeat_type(struct ir_context *context, struct arena *a
 const struct ir_type *ir_chosen_type(struct ir_context *context, const struct ir_node *first,
                                      const struct ir_node *second, int position);
 
-// Binds each inner symbol of a module to its largest value, in terms of the other symbols.
-index_bindings ir_inner_bounds(const struct ir_module *module);
+// Binds each inner symbol that main, or an arm's body, defines to its largest value, in terms of the other symbols.
+// Arms define the same ones, and for main the largest of their bounds counts.
+index_bindings ir_inner_bounds(const struct ir_region *region);
+bool ir_uses_inner_symbol(const struct index_list *list, const index_bindings *bounds);
 // An index with no inner symbol that is at least `a`, whatever values they take.
 const struct index *ir_largest(const struct index *a, const index_bindings *bounds);
 

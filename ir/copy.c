@@ -47,7 +47,8 @@ struct ir_node *ir_copy_node(struct ir_copier *copier, const struct ir_node *nod
 void ir_copy_contents(struct ir_copier *copier, const struct ir_region *region) {
     for (int i = 0; i < region->parameters.count; i++) {
         const struct ir_node *parameter = region->parameters.items[i];
-        copier->values[parameter->id] = ir_parameter(copier->builder, parameter->type);
+        const struct ir_type *type = copier->retype ? copier->retype(copier, parameter->type) : parameter->type;
+        copier->values[parameter->id] = ir_parameter(copier->builder, type);
     }
     ir_for_nodes (node, region)
         ir_copy_node(copier, node);

@@ -280,7 +280,7 @@ bool ir_verify_and_blame(const struct ir_module *module, struct ir_culprit *culp
     for (int i = 0; valid && i < module->kernels.count; i++)
         valid = verify_kernel(&verifier, module->kernels.items[i]);
     valid = valid && verify_function(&verifier, &module->main, module->level == IR_GRAPH ? IR_IN_GRAPH : IR_IN_HOST);
-    valid = valid && verify_inner_symbols(&verifier);
+    valid = valid && verify_inner_symbols(&verifier, module->main.body);
     *culprit = verifier.at;
     ir_module_destroy(scratch);
     return valid;

@@ -91,15 +91,6 @@ bool verify_rule_measure(struct verifier *verifier, const struct ir_node *node) 
                                                          : ir_buffer_type(verifier->context, DTYPE_I64, scalar, NULL));
 }
 
-bool verify_rule_part(struct verifier *verifier, const struct ir_node *node) {
-    enum { BUFFER_ALIGNMENT = 16 };
-    VERIFY(node->operands[0]->op == OP_ALLOCATE || node->operands[0]->op == OP_RESULT,
-           "the operand must be an allocation or a result");
-    VERIFY(node->index->low >= 0 && node->index->divisor % BUFFER_ALIGNMENT == 0,
-           "offset must be a multiple of %d that is not negative", BUFFER_ALIGNMENT);
-    return expect_result_kind(verifier, node, KIND(IR_BUFFER));
-}
-
 // Scopes
 
 struct scopes {
@@ -168,6 +159,7 @@ static bool verify_scopes(struct scopes *scopes, const struct ir_region *region)
         if (node->op == OP_MEASURE)
             define_symbol(scopes, node->measure.symbol);
         else if (node->op == OP_REPEAT ? !verify_loop_scope(scopes, node)
+                 : node->op == OP_ARM  ? !verify_inner_symbols(verifier, node->body)
                                        : node->body && !verify_scopes(scopes, node->body))
             return false;
         visit_node(scopes, node);
@@ -177,8 +169,8 @@ static bool verify_scopes(struct scopes *scopes, const struct ir_region *region)
     return true;
 }
 
-bool verify_inner_symbols(struct verifier *verifier) {
-    index_bindings bounds = ir_inner_bounds(verifier->module);
+bool verify_inner_symbols(struct verifier *verifier, const struct ir_region *region) {
+    index_bindings bounds = ir_inner_bounds(region);
     struct scopes scopes = {verifier, {verifier->arena}};
     verifier->at.node = NULL;
     for (int i = 0; i < bounds.count; i++) {
@@ -186,5 +178,5 @@ bool verify_inner_symbols(struct verifier *verifier) {
         VERIFY(!map_get_pointer(&scopes.hidden, symbol), "the symbol %s is defined twice", symbol->name);
         map_put_pointer(&scopes.hidden, symbol, symbol);
     }
-    return !bounds.count || verify_scopes(&scopes, verifier->module->main.body);
+    return !bounds.count || verify_scopes(&scopes, region);
 }

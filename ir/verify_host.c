@@ -66,6 +66,14 @@ static enum ir_op origin_of(const struct verifier *verifier, const struct ir_nod
     return buffer->op;
 }
 
+bool verify_rule_part(struct verifier *verifier, const struct ir_node *node) {
+    enum ir_op origin = origin_of(verifier, node->operands[0]);
+    VERIFY(origin == OP_ALLOCATE || origin == OP_RESULT, "the operand must be an allocation or a result");
+    VERIFY(node->index->low >= 0 && node->index->divisor % BUFFER_ALIGNMENT == 0,
+           "offset must be a multiple of %d that is not negative", BUFFER_ALIGNMENT);
+    return expect_result_kind(verifier, node, KIND(IR_BUFFER));
+}
+
 bool verify_rule_launch(struct verifier *verifier, const struct ir_node *node) {
     const struct ir_function *kernel = map_get_string(&verifier->kernels, node->launch.kernel);
     VERIFY(kernel, "no kernel is named '%s'", node->launch.kernel);

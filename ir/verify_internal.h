@@ -69,8 +69,8 @@ bool verify_attributes(struct verifier *verifier, const struct ir_node *node);
 
 // verify_control.c
 
-// Each symbol that main defines is defined once, and used only where it has a value.
-bool verify_inner_symbols(struct verifier *verifier);
+// Each symbol that main or an arm defines is defined once there, and used only where it has a value.
+bool verify_inner_symbols(struct verifier *verifier, const struct ir_region *region);
 
 // verify_expect.c: what rules are written in.
 

@@ -4,6 +4,7 @@
 // of their own. The rest is cut by the rows of the heaviest product, into bands of equal ratio.
 #include "lower/fork/fork.h"
 
+#include "ir/control.h"
 #include "lower/graph/tensors.h"
 
 #include <math.h>
@@ -72,26 +73,41 @@ static struct load load_of(const struct ir_node *node) {
     return (struct load){!index_is_constant(rows) ? rows : count, (double)count->high * (double)sizes.depth->high};
 }
 
-// A graph with no product that grows is cut by its largest reduction.
-static const struct index *find_rows(const struct ir_module *graph) {
-    struct load products = {0}, reductions = {0};
-    ir_for_nodes (node, graph->main.body) {
+// A product in a loop is launched for each trip, so it comes first. A reduction counts only if no product grows.
+enum standing { LOOPED_PRODUCT, OTHER_PRODUCT, ANY_REDUCTION, STANDINGS };
+
+// An arm is chosen before the run, so rows that the run decides are left out.
+static void weigh(const struct ir_region *region, const index_bindings *inner, bool is_looped, struct load *heaviest) {
+    ir_for_nodes (node, region) {
+        if (node->body && ir_is_control(node))
+            weigh(node->body, inner, is_looped || node->op == OP_REPEAT, heaviest);
         if (!is_product(node) && node->op != OP_REDUCE)
             continue;
-        struct load load = load_of(node), *heaviest = is_product(node) ? &products : &reductions;
-        if (!index_is_constant(load.rows) && load.work > heaviest->work)
-            *heaviest = load;
+        struct load load = load_of(node);
+        enum standing standing = !is_product(node) ? ANY_REDUCTION : is_looped ? LOOPED_PRODUCT : OTHER_PRODUCT;
+        if (!index_is_constant(load.rows) && load.work > heaviest[standing].work &&
+            !ir_uses_inner_symbol(index_list_of(load.rows->pool, 1, &load.rows), inner))
+            heaviest[standing] = load;
     }
-    const struct index *rows = products.rows ? products.rows : reductions.rows;
+}
+
+static const struct index *find_rows(const struct ir_module *graph) {
+    struct load heaviest[STANDINGS] = {0};
+    index_bindings inner = ir_inner_bounds(graph->main.body);
+    weigh(graph->main.body, &inner, false, heaviest);
+    const struct index *rows = NULL;
+    for (int i = 0; !rows && i < STANDINGS; i++)
+        rows = heaviest[i].rows;
     // Only ratios matter.
     return rows ? index_div_by(rows, rows->divisor) : NULL;
 }
 
 // The symbols that make some attention a decoding step, of one query and many keys, while other rows remain.
 static const struct index_list *find_decoding(const struct ir_module *graph, const struct index *rows) {
-    ir_for_nodes (node, graph->main.body) {
-        if (node->op != OP_ATTENTION)
-            continue;
+    ir_nodes attentions = {0};
+    ir_collect(rows->pool->arena, graph->main.body, OP_ATTENTION, &attentions);
+    for (int i = 0; i < attentions.count; i++) {
+        const struct ir_node *node = attentions.items[i];
         const struct index_list *symbols = symbols_of(graph, queries_of(node));
         if (can_be_one(symbols) && at_one(keys_of(node), symbols)->high > 1 &&
             !index_is_constant(at_one(rows, symbols)))

@@ -2,6 +2,7 @@
 #include "lower/fork/fork.h"
 
 #include "ir/control.h"
+#include "ir/verify.h"
 #include "support/text.h"
 
 #include <string.h>
@@ -55,9 +56,10 @@ static const char *list_schedules(const struct forker *forker, struct ir_module 
         map_put_string(&lines, kernel->name, arena_format(forker->arena, "%s %d\n", kernel->schedule, kernel->threads));
     }
     struct text list = {forker->arena};
-    ir_for_nodes (node, scheduled->main.body)
-        if (node->op == OP_LAUNCH)
-            text_put(&list, map_get_string(&lines, node->launch.kernel));
+    ir_nodes launches = {0};
+    ir_collect(forker->arena, scheduled->main.body, OP_LAUNCH, &launches);
+    for (int i = 0; i < launches.count; i++)
+        text_put(&list, map_get_string(&lines, launches.items[i]->launch.kernel));
     ir_module_destroy(scheduled);
     return text_string(&list);
 }
@@ -80,12 +82,28 @@ static int arm_count(const struct fork_cuts *cuts) {
     return cuts->pin_count + cuts->cut_count + 1;
 }
 
+// The sizes that control flow gives are formulas of its bodies' sizes. Narrowing may simplify the two sides
+// differently, and then they no longer match.
+static bool can_narrow(struct forker *forker, const struct fork_cuts *cuts) {
+    struct fork_arm arms[FORK_MOST_ARMS];
+    int count = ir_has_control(forker->graph) ? fork_make_arms(forker->arena, forker->graph, cuts, arms) : 0;
+    bool is_valid = true;
+    for (int i = 0; is_valid && i < count; i++) {
+        struct ir_module *narrow = fork_narrow(forker->graph, &arms[i]);
+        is_valid = !narrow || ir_verify(narrow, &(struct error){0});
+        ir_module_destroy(narrow);
+    }
+    return is_valid;
+}
+
 // Leaves no arms if one would be enough.
 static bool make_arms(struct forker *forker) {
     struct fork_cuts cuts = fork_choose_cuts(forker->graph);
-    if (arm_count(&cuts) > 1 && !(lower_arms(forker, &cuts) && remove_needless_arms(forker, &cuts)))
+    if (arm_count(&cuts) == 1 || !can_narrow(forker, &cuts))
+        return true;
+    if (!lower_arms(forker, &cuts) || !remove_needless_arms(forker, &cuts))
         return false;
-    if (arm_count(&cuts) == 1)
+    if (arm_count(&cuts) == 1 || !can_narrow(forker, &cuts))
         release_arms(forker);
     else if (arm_count(&cuts) < forker->count && !lower_arms(forker, &cuts))
         return false;
@@ -139,7 +157,9 @@ static bool fork_ranges(const struct ir_module *in, struct ir_module *out, const
                         struct error *error) {
     struct forker forker = {in, *options, &out->arena, error};
     forker.options.is_arm = true;
-    bool may_fork = options->gpu && !options->naive && !options->unforked && !ir_has_control(in);
+    ir_nodes externals = {0};
+    ir_collect(&out->arena, in->main.body, OP_EXTERNAL, &externals);
+    bool may_fork = options->gpu && !options->naive && !options->unforked && !externals.count;
     bool is_done = !may_fork || make_arms(&forker);
     if (is_done && forker.count && options->tuned_count)
         is_done = follow_tuning(&forker, options);

@@ -34,6 +34,9 @@ void fork_remove_arm(struct fork_cuts *cuts, int arm);
 
 // narrow.c
 
+// Whether a node of main is a requirement or a note that the linked module has once for all arms. `inner` is as
+// ir_inner_bounds gives it.
+bool fork_is_common(const struct ir_node *node, const index_bindings *inner);
 // The graph within an arm, or NULL if the model takes none of the arm's shapes.
 struct ir_module *fork_narrow(const struct ir_module *graph, const struct fork_arm *arm);
 

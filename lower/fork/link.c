@@ -2,6 +2,7 @@
 // arm's own launches inside an `arm`.
 #include "lower/fork/fork.h"
 
+#include "ir/control.h"
 #include "ir/state.h"
 #include "ir/text.h"
 #include "lower/graph/fuse.h"
@@ -96,10 +97,11 @@ void fork_link(struct ir_module *module, const struct ir_module *graph, int coun
     struct linker linker = {ir_build_main(module), .weights = {arena}, .kernel_texts = {arena}};
     module->target = arms[0].module->target;
     ir_nodes states = ir_states(arena, graph);
+    index_bindings inner = ir_inner_bounds(graph->main.body);
     ir_for_nodes (node, graph->main.body) {
         if (node->op == OP_INPUT || node->op == OP_OUTPUT)
             VECTOR_PUSH(arena, &linker.ports, fuse_declare_port(&linker.host, &states, node));
-        else if (node->op == OP_REQUIRE || node->op == OP_NOTE || node->op == OP_STATE)
+        else if (fork_is_common(node, &inner) || node->op == OP_STATE)
             ir_emit(&linker.host, *node);
     }
     struct ir_copier copiers[FORK_MOST_ARMS];

@@ -1,6 +1,7 @@
 // Copies a graph with an arm's symbols in place of its own. The builder folds what the narrower ranges decide.
 #include "lower/fork/fork.h"
 
+#include "ir/control.h"
 #include "ir/resize.h"
 
 static struct ir_node *narrow_node(struct ir_copier *copier, const struct ir_node *old) {
@@ -9,11 +10,19 @@ static struct ir_node *narrow_node(struct ir_copier *copier, const struct ir_nod
     return ir_emit(copier->builder, node);
 }
 
+static const struct ir_type *narrow_type(struct ir_copier *copier, const struct ir_type *type) {
+    return ir_resized_type(copier->builder->context, type, copier->state);
+}
+
 static bool can_hold(const struct index_list *guards, const index_bindings *bindings) {
     for (int i = 0; i < guards->count; i++)
         if (index_substitute(guards->items[i], bindings)->high < 0)
             return false;
     return true;
+}
+
+bool fork_is_common(const struct ir_node *node, const index_bindings *inner) {
+    return node->op == OP_NOTE || (node->op == OP_REQUIRE && !ir_uses_inner_symbol(node->require.guards, inner));
 }
 
 struct ir_module *fork_narrow(const struct ir_module *graph, const struct fork_arm *arm) {
@@ -33,10 +42,11 @@ struct ir_module *fork_narrow(const struct ir_module *graph, const struct fork_a
     struct ir_builder builder = ir_build_main(module);
     struct ir_copier copier = ir_copier(&builder, graph);
     copier.replace = narrow_node;
+    copier.retype = narrow_type;
     copier.state = &bindings;
-    // The linked module checks and says these once for all arms.
+    index_bindings inner = ir_inner_bounds(graph->main.body);
     ir_for_nodes (node, graph->main.body)
-        if (node->op != OP_REQUIRE && node->op != OP_NOTE)
+        if (!fork_is_common(node, &inner))
             ir_copy_node(&copier, node);
     ir_prune(module);
     return module;

@@ -240,7 +240,7 @@ void fuse_in_pieces(struct host_writer *host, const struct ir_module *graph, str
                             arena,
                             graph,
                             tensor_flags(arena, graph),
-                            ir_inner_bounds(graph),
+                            ir_inner_bounds(graph->main.body),
                             .buffers = buffers,
                             .copies = ARENA_ARRAY(arena, struct ir_node *, graph->node_count),
                             .members = ARENA_ARRAY(arena, struct ir_node **, graph->node_count),

@@ -72,9 +72,12 @@ static void walk(struct planner *planner, const struct ir_region *region, struct
         if (node->op == OP_ARM) {
             planner->arm_start = planner->time;
             planner->used_in_arm = (lifetimes){0};
+            index_bindings outer_bounds = planner->inner_bounds;
+            planner->inner_bounds = ir_inner_bounds(node->body);
             walk(planner, node->body, innermost);
             VECTOR_PUSH(planner->arena, &planner->arms, planner->used_in_arm);
             planner->arm_start = 0;
+            planner->inner_bounds = outer_bounds;
         } else if (node->op == OP_WHEN) {
             walk(planner, node->body, innermost);
         } else if (node->body && node->op != OP_WEIGHT) {
@@ -113,7 +116,7 @@ static bool plan_workspace(const struct ir_module *in, struct ir_module *out, co
                            struct error *error) {
     (void)options;
     struct planner planner = {&out->arena, ARENA_ARRAY(&out->arena, struct allocation *, in->node_count),
-                              ir_inner_bounds(in)};
+                              ir_inner_bounds(in->main.body)};
     if (!place(&planner, in->main.body, index_constant(&in->context->indices, 0)))
         return error_set(error, "the model's intermediate tensors need more memory than can be addressed");
     struct ir_builder host = ir_build_main(out);

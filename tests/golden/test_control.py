@@ -175,3 +175,17 @@ def test_the_text_of_each_level_compiles_on(agree, stair, compile_for, tmp_path,
 def test_what_cannot_be_planned_is_refused(agree, text, message):
     with pytest.raises(AssertionError, match=message):
         agree(parse(text), [{"x": normal(4)}])
+
+
+def test_branches_whose_sizes_meet_at_one_end_of_a_range(agree):
+    model = parse(
+        """g (float[n, 64] x, bool c) => (float[?, 64] y) {
+          p = MatMul(x, w)
+          y = If(c) <then_branch = t () => (float[?, 64] a) { a = Neg(p) },
+                     else_branch = f () => (float[?, 64] a) { first = Constant<value_ints = [0]>()
+                                                              a = ReduceSum(p, first) }>
+        }""",
+        {"w": normal(64, 64)},
+    )
+    sets = [{"x": normal(n, 64), "c": np.array(c)} for n in (1, 70) for c in (True, False)]
+    agree(model, sets, "--dim", "n=1..4096", "--set", "codegen.cubin=0", compare=near("f32"))

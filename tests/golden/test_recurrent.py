@@ -90,3 +90,15 @@ def test_both_directions_of_a_step_take_one_product_and_one_map(agree, arch, pre
         compiled = agree(layer.model, [layer.inputs(steps, 32)], *options, arch=arch, compare=near(precision))
         launches.append(compiled.variant()["launches"])
     assert launches[1] - launches[0] <= most
+
+
+def test_one_sequence_and_a_large_batch_get_their_own_schedules_and_share_the_weights(agree):
+    layer, options = Layer("LSTM", "B", 64, 64), ["--dim", "steps=1..9", "--set", "codegen.cubin=0"]
+    sets = [layer.inputs(3, batch) for batch in (1, 5, 200)]
+    forked = agree(layer.model, sets, *options, "--dim", "batch=1..512", compare=near("f32")).variant()
+    fixed = agree.compile(layer.model, *options, "--dim", "batch=512").variant()
+    schedules = {kernel["name"]: kernel["schedule"] for kernel in forked["kernels"]}
+    first, *_, last = ({schedules[name].split(".")[0] for name in arm["kernels"]} for arm in forked["arms"])
+    assert "reduce" in first
+    assert "reduce" not in last
+    assert forked["weight_bytes"] == fixed["weight_bytes"]

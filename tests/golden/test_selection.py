@@ -86,3 +86,19 @@ def test_suppression_stores_nothing_for_each_pair_of_boxes(agree):
     )
     compiled = agree(model, [crowd(1, 1, 200, 0)], "--dim", "n=1..20000", compare=assert_equal)
     assert compiled.variant()["workspace_bytes"] < 200 * 20000
+
+
+def test_each_arm_measures_for_itself(agree):
+    model = parse(
+        """g (float[n, 64] x, bool[n] keep) => (float[?, 64] y, float[64] first) {
+          product = MatMul(x, w)  y = Compress<axis = 0>(product, keep)
+          zero = Constant<value_int = 0>()  first = Gather(y, zero)
+        }""",
+        {"w": sparse(1, 64, 64)},
+    )
+    sets = [{"x": sparse(1, n, 64), "keep": np.arange(n) % 3 == 0} for n in (1, 7, 900)]
+    options = ["--dim", "n=1..4096", "--set", "codegen.cubin=0"]
+    compiled = agree(model, sets, *options, compare=lambda a, b: assert_near(a, b, 1e-5))
+    assert len(compiled.variant()["arms"]) > 1
+    with pytest.raises(AssertionError, match="the inputs do not fit the model"):
+        agree.run(compiled, {"x": sparse(1, 7, 64), "keep": np.zeros(7, bool)})
