@@ -4,6 +4,6 @@ target_link_libraries(stair_tensor_files PUBLIC stair_support stair_onnx_proto)
 
 find_library(STAIR_JSON_C libjson-c.a REQUIRED)
 add_executable(stair bench.c compare.c compile.c depfile.c doctor.c inspect.c main.c report.c run.c table.c test.c tolerance.c)
-target_link_libraries(stair PRIVATE stair_tensor_files Stair::runtime Stair::compiler ${STAIR_JSON_C})
+target_link_libraries(stair PRIVATE stair_cuda_headers stair_tensor_files Stair::runtime Stair::compiler ${STAIR_JSON_C})
 target_link_options(stair PRIVATE LINKER:--gc-sections)
 add_dependencies(stair stair_emu)

@@ -1,6 +1,7 @@
 // `stair doctor`: what Stair finds on this machine, and how to mend what it does not.
 #include "cli/command.h"
 
+#include <cudaTypedefs.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <math.h>
@@ -42,7 +43,8 @@ static const char *version_text(struct doctor *doctor, int version) {
 
 static void examine_driver(struct doctor *doctor) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    int (*get_version)(int *) = library ? (int (*)(int *))dlsym(library, "cuDriverGetVersion") : NULL;
+    PFN_cuDriverGetVersion_v2020 get_version =
+        library ? (PFN_cuDriverGetVersion_v2020)dlsym(library, "cuDriverGetVersion") : NULL;
     if (!get_version) {
         say("driver", arena_format(doctor->arena, "not found (%s)", dlerror()));
         say("", "Compiling and the emulator need none. To use a GPU, install NVIDIA's driver, 525 or later;\n"

@@ -278,6 +278,7 @@ struct tensor *tensor_concat(int count, struct tensor *const *parts, int axis) {
     struct tensor_builder *builder = parts[0]->builder;
     const struct index_list *shape = parts[0]->shape;
     const struct index *total = index_constant(builder->pool, 0);
+    tensor_require_rank(parts[0], axis + 1, INDEX_MAX_RANK, "each part");
     for (int i = 0; i < count; i++) {
         tensor_require_same_type(parts[0], parts[i]);
         tensor_require_rank(parts[i], shape->count, shape->count, "each part");

@@ -93,10 +93,14 @@ def mutant(seed):
     return model
 
 
-@pytest.mark.parametrize("count", [1500, pytest.param(30_000, marks=pytest.mark.full)])
-def test_mutants(count):
+BATCHES = [(first, 250) for first in range(0, 1500, 250)]
+BATCHES += [pytest.param(first, 1500, marks=pytest.mark.full) for first in range(1500, 30_000, 1500)]
+
+
+@pytest.mark.parametrize(("first", "count"), BATCHES)
+def test_mutants(first, count):
     accepted = 0
-    for seed in range(count):
+    for seed in range(first, first + count):
         model = mutant(seed)
         names = {size.dim_param for value in model.graph.input for size in value.type.tensor_type.shape.dim} - {""}
         with suppress(RefusedError):

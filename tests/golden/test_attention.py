@@ -527,6 +527,6 @@ def test_tma_feeds_hopper_and_nothing_is_noted(check_case, stair, tmp_path, targ
     case = graph.case(plain(graph, keys=128))
     _, schedule = check_fused(check_case, case, target, *NO_CUBIN)
     assert schedule.startswith("attention.wgmma.tma ") == (target == WGMMA)
-    assert (
-        "note" not in stair("compile", write(case, tmp_path) / "model.onnx", "--arch", "sm_80", "--emit", "loop").stdout
-    )
+    text = stair("compile", write(case, tmp_path) / "model.onnx", "--arch", "sm_80", "--emit", "loop").stdout
+    # Fusion's reasons, which every model has, carry a topic.
+    assert not [line for line in text.splitlines() if "note {" in line and "topic = " not in line]

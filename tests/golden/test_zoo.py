@@ -15,9 +15,16 @@ def check(compiled, data_set, limits):
     assert_near(compiled.run(data_set), read_tensors(data_set, "output"), limits)
 
 
-@pytest.mark.parametrize("precision", MAX_ERROR)
-@pytest.mark.parametrize("arch", MAIN_ARCHITECTURES)
-@pytest.mark.parametrize("exporter", ["dynamo", "legacy"])
+# The exporters' graphs lower to much the same kernels, so the quick run has them take turns.
+TINY = [
+    pytest.param(exporter, arch, precision, marks=[pytest.mark.full] * ((i + j + k) % 2))
+    for i, exporter in enumerate(["dynamo", "legacy"])
+    for j, arch in enumerate(MAIN_ARCHITECTURES)
+    for k, precision in enumerate(MAX_ERROR)
+]
+
+
+@pytest.mark.parametrize(("exporter", "arch", "precision"), TINY)
 @pytest.mark.parametrize("name", NAMES)
 def test_tiny(compile_for, name, exporter, arch, precision):
     folder = Export(name, exporter).folder()

@@ -1,1 +1,1 @@
-stair_pytest(operators FULL PARALLEL COMMAND_ONLY SAMPLE 16)
+stair_pytest(operators FULL PARALLEL COMMAND_ONLY SAMPLE 10)

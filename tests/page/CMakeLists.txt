@@ -1,1 +1,1 @@
-stair_pytest(page COMMAND_ONLY FULL SAMPLE 4)
+stair_pytest(page COMMAND_ONLY FULL SAMPLE 2)

@@ -1,1 +1,1 @@
-stair_pytest(quantized FULL PARALLEL COMMAND_ONLY SAMPLE 24)
+stair_pytest(quantized FULL PARALLEL COMMAND_ONLY SAMPLE 12)
