@@ -9,7 +9,9 @@ from tests.cases.model import Case, op
 from tests.cases.neighbours import NEIGHBOURS
 
 
-@pytest.mark.parametrize("options", [["sm_90"], ["sm_80", "-O0"]], ids=["optimised", "O0"])
+@pytest.mark.parametrize(
+    "options", [["sm_90"], pytest.param(["sm_80", "-O0"], marks=pytest.mark.full)], ids=["optimised", "O0"]
+)
 @pytest.mark.parametrize("name", NEIGHBOURS)
 def test_neighbour(check_case, name, options):
     check_case(NEIGHBOURS[name](), *options)

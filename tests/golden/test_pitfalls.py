@@ -3,11 +3,12 @@
 import pytest
 
 from tests.cases.pitfalls import PITFALLS
-from tests.harness.golden import MAIN_ARCHITECTURES
+
+# The naive lowering is the same on every architecture.
+BUILDS = ["sm_80", "sm_90", "sm_80 -O0", pytest.param("sm_90 -O0", marks=pytest.mark.full)]
 
 
-@pytest.mark.parametrize("options", [[], ["-O0"]], ids=["optimised", "O0"])
-@pytest.mark.parametrize("arch", MAIN_ARCHITECTURES)
+@pytest.mark.parametrize("options", BUILDS)
 @pytest.mark.parametrize("name", PITFALLS)
-def test_pitfall(check_case, name, arch, options):
-    check_case(PITFALLS[name](), arch, *options)
+def test_pitfall(check_case, name, options):
+    check_case(PITFALLS[name](), *options.split())

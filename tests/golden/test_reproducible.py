@@ -17,7 +17,7 @@ from tests.harness.tensors import assert_equal, assert_near, read_tensors
 SETTINGS = [("sm_80", "f16"), ("sm_90", "bf16"), ("sm_80", "f32"), ("sm_90", "tf32")]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES[::2], *(pytest.param(name, marks=pytest.mark.full) for name in NAMES[1::2])])
 def test_same_bytes(stair, build, compile_for, tmp_path, name):
     arch, precision = SETTINGS[NAMES.index(name) % len(SETTINGS)]
     folder, options = Export(name).folder(), precision_options(precision)

@@ -8,7 +8,7 @@ from tests.harness.golden import VERIFY_EACH_PASS
 from tests.random.check import find_failure, run_command
 from tests.random.generate import generate
 
-QUICK, FULL = 70, 2000
+QUICK, FULL = 50, 2000
 
 
 @pytest.mark.parametrize(
