@@ -42,6 +42,7 @@ def write_model(folder, shapes):
 
 
 def peak_bytes(*command):
+    """A child starts with this process's peak, so run the test in one that has not loaded a large model."""
     process = subprocess.Popen(list(map(str, command)))
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
