@@ -103,9 +103,10 @@ static bool make_arms(struct forker *forker) {
         return true;
     if (!lower_arms(forker, &cuts) || !remove_needless_arms(forker, &cuts))
         return false;
-    if (arm_count(&cuts) == 1 || !can_narrow(forker, &cuts))
+    bool has_merged = arm_count(&cuts) < forker->count;
+    if (arm_count(&cuts) == 1 || (has_merged && !can_narrow(forker, &cuts)))
         release_arms(forker);
-    else if (arm_count(&cuts) < forker->count && !lower_arms(forker, &cuts))
+    else if (has_merged && !lower_arms(forker, &cuts))
         return false;
     int kept = 0;
     for (int i = 0; i < forker->count; i++)
