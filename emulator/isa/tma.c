@@ -164,7 +164,8 @@ static void note_form(struct warp *warp, const struct transfer *transfer) {
     if (warp->current->form->flags & FLAG_MULTICAST)
         tally_form(warp->block, "%s multicast", map->rank ? "TMA" : "bulk");
     if (warp->current->form->flags & FLAG_PAIR)
-        tally_form(warp->block, "TMA.cta_group::2%s", warp->current->form->flags & FLAG_MULTICAST ? ", multicast" : "");
+        tally_form(warp->block, "TMA.cta_group::2%s%s", map->is_im2col ? ", im2col" : "",
+                   warp->current->form->flags & FLAG_MULTICAST ? ", multicast" : "");
     if (!map->rank) {
         tally_form(warp->block, "bulk %s", direction);
         return;

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from ctypes import byref, c_int, c_uint32, c_uint64, c_void_p
+from ctypes import byref, c_int, c_uint32, c_void_p
 from importlib.metadata import distribution, version
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from tests.calibration.driver import MAX_DYNAMIC_SHARED_SIZE_BYTES, MULTIPROCESS
 
 HEADER = Path(__file__).with_suffix(".cuh")
 WHEELS = ("nvidia-cutlass", "nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-cccl", "nvidia-cuda-runtime")
-INCLUDED = ("include", "examples/88_hopper_fmha")
+INCLUDED = ("include", "tools/util/include", "examples/88_hopper_fmha")
 
 
 def nvcc_command() -> list[str]:
@@ -68,7 +68,7 @@ class Kernel:
         self.host = ctypes.CDLL(str(folder / "host.so"))
         self.host.plan_launch.restype = ctypes.c_bool
 
-    def plan_for(self, *problem: c_uint64 | int) -> Plan | None:
+    def plan_for(self, *problem: object) -> Plan | None:
         """Has CUTLASS's host code choose the grid for this device, and build the parameters. None if it refuses."""
         encode = ctypes.cast(self.driver.library.cuTensorMapEncodeTiled, c_void_p)
         plan = Plan(encode, self.driver.attribute(MULTIPROCESSOR_COUNT))

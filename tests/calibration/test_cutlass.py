@@ -1,4 +1,4 @@
-"""CUTLASS's GEMMs give NumPy's answers, on the emulator and on a GPU."""
+"""CUTLASS's GEMMs and its convolution give NumPy's answers, on the emulator and on a GPU."""
 
 import itertools
 import math
@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.calibration.cutlass_convolution import CONVOLUTIONS, run_convolution
 from tests.calibration.cutlass_gemm import Gemm, kernel_ptx
 from tests.calibration.cutlass_runner import KERNELS, QUICK, looping_shape, run_gemm
 from tests.calibration.cutlass_scaled import run_scaled
@@ -92,6 +93,15 @@ def test_block_scales_in_a_pair():
     assert {"tcgen05.mma.cta_group::2, block scales", "tcgen05.cp.cta_group::2.32x128b, swizzle 0"} <= set(
         counts["forms"]
     )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_windows_in_a_pair(name):
+    for settings in SETTINGS:
+        run_convolution(emulator(), name, **settings)
+    (counts,) = run_convolution(emulator(), name, stats=1)
+    assert "TMA.cta_group::2, im2col" in counts["forms"]
 
 
 def test_it_runs_on_sm_89():

@@ -57,7 +57,6 @@ def check(check_case, tmp_path):
         pytest.param(problem, name, marks=[] if (i - j) % len(PROBLEMS) == 0 else [pytest.mark.full])
         for i, problem in enumerate(PROBLEMS)
         for j, name in enumerate(FORMS)
-        if problem not in WINDOWS or "pair" not in name
     ],
 )
 def test_form(check, problem, name):
@@ -131,7 +130,9 @@ def test_what_tma_cannot_load_falls_back(check):
     assert ALONE not in ptx
 
 
-@pytest.mark.parametrize("name", ["two_teams", pytest.param("few_rows_cluster_of_4", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "name", ["two_teams", *(pytest.param(name, marks=pytest.mark.full) for name in ("few_rows_cluster_of_4", "pair"))]
+)
 def test_ranged_windows(compile_for, stair, tmp_path, name):
     check_ranged_windows(compile_for, stair, tmp_path, "sm_100", FORMS[name][0])
 

@@ -333,8 +333,7 @@ static bool is_possible(const struct tiler *tiler, const struct contraction *pro
     if (config->cluster > 1 && !config->parts.multiplier->is_async &&
         !(contract_swaps(problem, config) && config->splits > 1))
         return false;
-    // No other compiler's kernel has confirmed a pair's copies in im2col mode.
-    if (contract_pairs(config) && (!problem->tma_eligible || contract_swaps(problem, config)))
+    if (contract_pairs(config) && contract_swaps(problem, config))
         return false;
     if (config->teams > 1 &&
         (config->splits > 1 || contract_promotes(problem) || !contract_has_rounds(tiler, problem, config)))
