@@ -34,6 +34,13 @@ struct lower_options {
     int tuned_count;
 };
 
+// The GPU's target, less what is disabled.
+static inline struct ir_target lower_target(const struct lower_options *options) {
+    struct ir_target target = options->gpu->target;
+    target.disabled = options->disabled;
+    return target;
+}
+
 // Applies one KEY=VALUE setting.
 bool lower_options_set(struct lower_options *options, const char *key, const char *value, struct error *error);
 

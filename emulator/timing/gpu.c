@@ -9,9 +9,8 @@
 //       empty kernels. That is one report, on a card that may not be an H100.
 //   [6] The microbenchmarks in QuickRunCUDA: 63.94 conversions a cycle, which compete with the special functions. That
 //       is one card, and is assumed for all.
-//   [7] FlashAttention-4, arXiv 2603.05451: a B200 multiprocessor's tensor cores do 8192 operations a cycle at 1.85
-//   GHz,
-//       and its shared memory and special functions are as fast as Hopper's.
+//   [7] FlashAttention-4, arXiv 2603.05451: a B200 multiprocessor's tensor cores do 8192 operations a cycle at
+//       1.85 GHz, and its shared memory and special functions are as fast as Hopper's.
 #include "emulator/timing/gpu.h"
 
 #include "support/arena.h"

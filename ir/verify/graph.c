@@ -165,9 +165,9 @@ bool verify_rule_attention(struct verifier *verifier, const struct ir_node *node
         return false;
     const struct index_list *q = operand_type(node, 0)->shape, *k = operand_type(node, 1)->shape;
     enum dtype dtype = operand_type(node, 0)->dtype;
-    VERIFY((dtype == DTYPE_F32 || dtype_is_half(dtype)) &&
+    VERIFY((dtype == DTYPE_F32 || dtype_is_half(dtype) || (dtype_is_float8(dtype) && reweighs(node))) &&
                (node->type->dtype == dtype || node->type->dtype == DTYPE_F32),
-           "attention works on f32, f16 and bf16");
+           "attention works on f32, f16 and bf16, and if it reweighs on 8-bit floats");
     VERIFY(node->attention.batch == k->count - 2 && k->count >= 2 && q->count >= k->count - 1 &&
                node->type->shape->count == q->count,
            "the shapes must be [batch, M, D], [batch, N, D] and [batch, E, N]");

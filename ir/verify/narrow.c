@@ -12,8 +12,7 @@ static bool computes(const struct ir_node *node) {
     case OP_SCAN:
     case OP_FOLD:
     case OP_COMBINE:
-    case OP_PREFIX:
-    case OP_ATTENTION: return true;
+    case OP_PREFIX: return true;
     default: return ir_op_has(node->op, IR_POINTWISE);
     }
 }
@@ -25,13 +24,13 @@ static bool takes_packed(enum ir_op op) {
 }
 
 bool verify_narrow(struct verifier *verifier, const struct ir_node *node) {
-    bool multiplies = node->op == OP_CONTRACT || node->op == OP_DOT || node->op == OP_MULTIPLY;
+    bool multiplies =
+        node->op == OP_CONTRACT || node->op == OP_DOT || node->op == OP_MULTIPLY || node->op == OP_ATTENTION;
     for (int i = -1; i < node->operand_count; i++) {
         enum dtype dtype = (i < 0 ? node->type : operand_type(node, i))->dtype;
         if (!dtype_is_narrow(dtype))
             continue;
-        bool is_side = node->op == OP_ATTENTION && i >= 3;
-        VERIFY(dtype_is_packed(dtype) ? takes_packed(node->op) : is_side || !(computes(node) || (multiplies && i < 0)),
+        VERIFY(dtype_is_packed(dtype) ? takes_packed(node->op) : !(computes(node) || (multiplies && i < 0)),
                "'%s' does not apply to %s", ir_ops[node->op].name, dtype_name(dtype));
     }
     return true;

@@ -2,10 +2,12 @@
 // views an exporter put in between, so the match does not depend on a sequence of nodes.
 //
 // The softmax's result may be quantised, or meet any other pointwise function, on its way to the values. Where all four
-// factors are quantised, it is their codes, less the zero points, that are multiplied. An f16 holds those exactly.
+// factors are quantised, it is their codes, less the zero points, that are multiplied. An f16 holds those exactly. In
+// tensor memory, whose sums are f32's, 8-bit floats are multiplied as they are.
 #include "ir/text.h"
 #include "lower/graph/intervals.h"
 #include "lower/graph/masks.h"
+#include "lower/graph/narrow_factors.h"
 #include "lower/graph/quantized.h"
 #include "lower/graph/tensors.h"
 #include "lower/passes.h"
@@ -306,7 +308,22 @@ static bool sums_exactly_in_f32(struct arena *arena, const struct match *match) 
     return fmin(most, UINT8_MAX * (double)match->shape->items[match->shape->count - 1]->high) <= LARGEST_WEIGHTS;
 }
 
-static const char *match_factors(struct arena *arena, struct match *match, bool is_kept) {
+// Takes the codes themselves, if all are of one type that tensor memory's products have. A thread then holds a whole
+// row of scores, which makes a mask so slow to load that f16 does better.
+static void prefer_bare_codes(struct finder *finder, struct match *match) {
+    const struct lower_options *options = finder->options;
+    enum dtype dtype = match->factors[WEIGHTS]->operands[0]->type->dtype;
+    bool can = ir_is_hardware_float8(dtype) && has_tensor_cores(options, dtype, IR_FEATURE(TCGEN05) | IR_FEATURE(TMA));
+    for (int i = 0; i < FACTORS; i++)
+        can &= match->factors[i]->operands[0]->type->dtype == dtype;
+    for (int i = 0; can && i < match->sides.count; i++)
+        can = mask_is_formula(&finder->masks, match->sides.items[i].node);
+    for (int i = 0; can && i < FACTORS; i++)
+        match->factors[i] = i == WEIGHTS ? match->factors[i] : match->factors[i]->operands[0];
+    match->dtype = can ? dtype : match->dtype;
+}
+
+static const char *match_factors(struct finder *finder, struct match *match, bool is_kept) {
     struct ir_node *const *first = match->first.node->operands, *const *second = match->second->operands;
     struct ir_node *own[] = {first[0], first[1], second[0], second[1]};
     match->takes_codes = match->weighing.count > 0;
@@ -318,7 +335,9 @@ static const char *match_factors(struct arena *arena, struct match *match, bool 
     enum dtype keys = first[0]->type->dtype, values = second[0]->type->dtype;
     if (match->takes_codes) {
         match->dtype = is_kept ? DTYPE_F32 : DTYPE_F16;
-        return values != DTYPE_I32 || sums_exactly_in_f32(arena, match)
+        if (!is_kept)
+            prefer_bare_codes(finder, match);
+        return values != DTYPE_I32 || sums_exactly_in_f32(match->weighed.arena, match)
                    ? NULL
                    : "its integer product with the values might not be exact in f32";
     }
@@ -471,7 +490,7 @@ static struct ir_node *find_attention(struct ir_copier *copier, const struct ir_
     const char *obstacle = match_weights(finder, &match);
     obstacle = obstacle ? obstacle : match_scores(builder->arena, &match);
     const struct ir_node *kept = obstacle ? NULL : kept_part(&match);
-    obstacle = obstacle ? obstacle : match_factors(builder->arena, &match, kept != NULL);
+    obstacle = obstacle ? obstacle : match_factors(finder, &match, kept != NULL);
     obstacle = obstacle ? obstacle : match_target(finder->options, &match, kept != NULL);
     if (obstacle && *obstacle)
         ir_emit(builder, (struct ir_node){OP_NOTE, .name = arena_format(

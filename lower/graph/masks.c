@@ -134,3 +134,17 @@ static struct ir_node *read_mask(struct mask_reader *reader, const struct ir_nod
 struct ir_node *mask_as_formula(struct mask_reader *reader, const struct ir_node *mask) {
     return read_mask(reader, mask, 0);
 }
+
+static bool loads_nothing(const struct ir_node *node, int *budget) {
+    bool is_formula = node->op == OP_CONSTANT || node->op == OP_INDEX || node->op == OP_HOLDS || node->op == OP_VIEW ||
+                      ir_op_has(node->op, IR_POINTWISE);
+    is_formula &= --*budget >= 0;
+    for (int i = 0; is_formula && i < node->operand_count; i++)
+        is_formula = loads_nothing(node->operands[i], budget);
+    return is_formula;
+}
+
+bool mask_is_formula(struct mask_reader *reader, const struct ir_node *mask) {
+    enum { MOST_NODES = 64 };
+    return loads_nothing(mask_as_formula(reader, mask), &(int){MOST_NODES});
+}

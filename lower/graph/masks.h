@@ -13,5 +13,7 @@ struct mask_reader {
 
 // The copy of a tensor, in which a stored triangle is a `holds`, and a gather by evenly spaced constants is a view.
 struct ir_node *mask_as_formula(struct mask_reader *reader, const struct ir_node *mask);
+// Whether that copy follows from coordinates alone, and loads nothing.
+bool mask_is_formula(struct mask_reader *reader, const struct ir_node *mask);
 
 #endif

@@ -134,10 +134,9 @@ bool microscaled_has_factors(struct ir_builder *builder, const struct ir_node *p
 
 static const char *find_obstacle(const struct lower_options *options, const struct ir_node *product,
                                  const struct factor *factors) {
-    struct ir_target target = options->gpu ? options->gpu->target : (struct ir_target){0};
-    target.disabled = options->disabled;
     if (!options->gpu || (options->contract.loop && options->contract.loop != IR_TCGEN05) ||
-        !ir_target_uses(target, IR_FEATURE(BLOCK_SCALES) | IR_FEATURE(TCGEN05) | IR_FEATURE(TMA) | IR_FEATURE(FP8)))
+        !ir_target_uses(lower_target(options),
+                        IR_FEATURE(BLOCK_SCALES) | IR_FEATURE(TCGEN05) | IR_FEATURE(TMA) | IR_FEATURE(FP8)))
         return "that needs sm_100, sm_103 or sm_110, with block-scales, tcgen05, tma and fp8 switched on";
     if (ir_keeps_f32(product))
         return "it keeps f32";

@@ -47,8 +47,7 @@ bool parameter_is_level(const struct ir_node *parameter, int depth) {
 bool has_tensor_cores(const struct lower_options *options, enum dtype dtype, unsigned features) {
     if (!options->gpu || options->naive || options->contract.loop == IR_FMA)
         return false;
-    struct ir_target target = options->gpu->target;
-    target.disabled = options->disabled;
+    struct ir_target target = lower_target(options);
     const struct ir_mma *rows[] = {ir_mma_find(target, IR_MMA_SYNC, dtype), ir_mma_find(target, IR_WGMMA, dtype)};
     return (rows[0] && ir_target_uses(target, rows[0]->features | features)) ||
            (rows[1] && ir_target_uses(target, rows[1]->features | features));

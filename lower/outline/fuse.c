@@ -147,8 +147,7 @@ static bool fuse(const struct ir_module *in, struct ir_module *out, const struct
                  struct error *error) {
     if (!options->gpu)
         return error_set(error, "the fuse pass needs an architecture; give one with --arch");
-    out->target = options->gpu->target;
-    out->target.disabled = options->disabled;
+    out->target = lower_target(options);
     struct arena *arena = &out->arena;
     struct host_writer self = {{fusion_begin(arena, in, options), .host = ir_build_main(out),
                                 .buffers = ARENA_ARRAY(arena, struct ir_node *, in->node_count), .weights = {arena},

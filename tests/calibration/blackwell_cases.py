@@ -106,7 +106,8 @@ def catalogue() -> dict[str, tuple[int, Callable[[Rng, int], Case]]]:
         add(name, tile_case, dtype=dtype, rows=rows, swizzle=swizzle, major=major, c_shape=c_shape, a_shape=a_shape)
     for dtype, rows, major in (("bf16", 256, "mn"), ("e4m3", 256, "k"), ("f16", 128, "k")):
         add(f"pair_{dtype}_m{rows}_{major}_major", pair_case, dtype=dtype, rows=rows, major=major, stores_a=False)
-    add("pair_f16_m256_a_stored", pair_case, dtype="f16", rows=256, major="mn", stores_a=True)
+    for dtype, major in (("f16", "mn"), ("e4m3", "k")):
+        add(f"pair_{dtype}_m256_a_stored", pair_case, dtype=dtype, rows=256, major=major, stores_a=True)
     for recipe, n in (("mxfp8", 256), ("mxfp4", 128), ("nvfp4", 256)):
         add(f"scaled_{recipe}", scaled_case, recipe=recipe, n=n)
     matmul = partial(ported_case, build=matmul_tma_case, covers=r"tcgen05\.mma", rows=128)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.calibration.cases import case_names, cases_folder
+from tests.calibration.cutlass_convolution import run_convolution
 from tests.calibration.cutlass_runner import BLACKWELL, looping_shape, run_gemm
 from tests.calibration.cutlass_scaled import run_scaled
 from tests.calibration.driver import emulator
@@ -18,11 +19,14 @@ from tests.cases.model import write
 from tests.cases.zoo.cache import NAMES, Export
 from tests.emulator.models import attention
 from tests.golden.test_blackwell import FORMS
+from tests.golden.test_blackwell_attention import forced
 from tests.golden.test_convolution import CONVOLUTIONS, maker
 from tests.golden.test_gemm import OPERAND_ORDERS, PRODUCTS, product
 from tests.golden.test_hopper import PROBLEMS
 from tests.harness.golden import ARCHITECTURES, DATA_SET
-from tests.harness.tensors import tensor_files
+from tests.harness.tensors import tensor_files, write_tensors
+from tests.quantized import test_float8_attention as float8
+from tests.quantized.test_fusion import Layers, full
 
 CASES = {name: partial(product, **shape) for name, shape in (PRODUCTS | OPERAND_ORDERS).items() if "50257" not in name}
 CASES |= {f"convolution_{name}": maker(*shape) for name, shape in CONVOLUTIONS.items()}
@@ -39,7 +43,7 @@ def calibrated_forms():
 @cache
 def forms_of_cutlass():
     kernels = [kernel for row in BLACKWELL for kernel in run_gemm(emulator(), row, looping_shape(row), stats=1)]
-    kernels += run_scaled(emulator(), stats=1)
+    kernels += run_scaled(emulator(), stats=1) + run_convolution(emulator(), "same", stats=1)
     return {form for kernel in kernels for form in kernel["forms"]}
 
 
@@ -84,8 +88,14 @@ def test_contractions(stair, tmp_path, name):
     assert any(form.startswith("wgmma") for form in forms)
 
 
-@pytest.mark.parametrize("problem", ["dense", "transposed", "window"])
-@pytest.mark.parametrize("name", ["persistent", "few_rows", "pair"])
+@pytest.mark.parametrize(
+    ("problem", "name"),
+    [
+        full(problem, name) if (problem, name) == ("window", "pair") else (problem, name)
+        for problem in ("dense", "transposed", "window")
+        for name in ("persistent", "few_rows", "pair")
+    ],
+)
 def test_tensor_memory(stair, tmp_path, problem, name):
     forms = forms_of(stair, write(PROBLEMS[problem](), tmp_path / "case"), tmp_path, "sm_100", *FORMS[name][0])
     assert any(form.startswith("tcgen05.mma") for form in forms)
@@ -97,6 +107,27 @@ def test_attention_in_tensor_memory(stair, tmp_path, head):
     folder = write(CASES[f"attention_{head}"](dtype=np.float16), tmp_path / "case")
     forms = forms_of(stair, folder, tmp_path, "sm_100", "--set=contract.loop=tcgen05")
     assert any(form.startswith("tcgen05.st") for form in forms)
+    assert not uncalibrated(forms)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("head", [32, 64, 128, 256])
+def test_attention_in_pairs(stair, tmp_path, head):
+    folder = write(attention(head, np.float16, queries=200, keys=130), tmp_path / "case")
+    forms = forms_of(stair, folder, tmp_path, "sm_100", "--set=contract.loop=tcgen05", "--set=contract.cluster=2")
+    assert any("cta_group::2" in form for form in forms)
+    assert not uncalibrated(forms)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("tile", ["one_team", "pair"])
+@pytest.mark.parametrize("head", [64, 128])
+def test_attention_of_8_bit_floats(stair, tmp_path, head, tile):
+    layers = Layers()
+    graph = layers.graph(float8.inputs_for(layers, 1, 200, 130, head), float8.attention(layers))
+    write_tensors(tmp_path / DATA_SET, "input", graph.inputs.items())
+    forms = forms_of(stair, graph.save(tmp_path).parent, tmp_path, "sm_100", *forced(tile))
+    assert any(form.startswith("tcgen05.mma") and "8-bit" in form for form in forms)
     assert not uncalibrated(forms)
 
 

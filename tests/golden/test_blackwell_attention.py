@@ -20,19 +20,23 @@ from tests.golden.test_attention import DIAGONALS, FEW_QUERIES, FORMS, HEADS, KE
 from tests.golden.test_candidates import settings
 
 F16, BF16 = Target("tcgen05", "sm_100", "f16"), Target("tcgen05", "sm_100", "bf16", native=True)
-# Queries, keys and multiprocessors. With one of those, two blocks share it, and each has fewer buffers and stages.
+# A block's queries, the keys, the multiprocessors and the cluster. With one multiprocessor, two blocks share it, and
+# each has fewer buffers and stages.
 TILES = {
-    "two_teams": (256, 128, 148),
-    "two_teams_two_buffers": (256, 64, 148),
-    "one_team": (128, 128, 148),
-    "one_small_team": (128, 64, 148),
-    "in_company": (128, 64, 1),
+    "two_teams": (256, 128, 148, 1),
+    "two_teams_two_buffers": (256, 64, 148, 1),
+    "one_team": (128, 128, 148, 1),
+    "one_small_team": (128, 64, 148, 1),
+    "in_company": (128, 64, 1, 1),
+    "pair": (128, 128, 148, 2),
+    "pair_of_two_teams": (256, 64, 148, 2),
 }
 
 
 def forced(tile):
-    queries, keys, sm_count = TILES[tile]
-    return settings(contract__loop="tcgen05", contract__rows=queries, contract__columns=keys, sm_count=sm_count)
+    queries, keys, sm_count, cluster = TILES[tile]
+    chosen = {"loop": "tcgen05", "rows": queries, "columns": keys, "cluster": cluster}
+    return settings(sm_count=sm_count, **{f"contract__{key}": value for key, value in chosen.items()})
 
 
 def thinly(names):
@@ -58,6 +62,7 @@ def test_head_size_without_spills(check_case, name, tile):
     schedule = check(check_case, graph, [y], tile, target=BF16)
     if y.shape[-1] <= 128 and name != "192_and_128":
         assert "{}x{}".format(*TILES[tile]) in schedule
+        assert ("clustered" in schedule) == ("pair" in tile)
 
 
 @pytest.mark.parametrize(("name", "tile"), thinly(LENGTHS))
@@ -128,6 +133,15 @@ def test_choice(check_case, queries, options, loop):
     graph = F16.graph()
     case = graph.case(plain(graph, queries=queries, keys=256, batch=1))
     check_fused(check_case, case, F16, "--set=sm_count=2", *options, *NO_CUBIN, loop=loop)
+
+
+@pytest.mark.parametrize(("head", "is_paired"), [(64, False), (256, True)])
+def test_a_pair_is_chosen_where_one_block_has_room_for_one_stage(check_case, head, is_paired):
+    graph = F16.graph()
+    case = graph.case(plain(graph, queries=256, keys=640, depth=head, batch=1, heads=1))
+    options = settings(sm_count=2, contract__loop="tcgen05", contract__rows=128, contract__columns=128)
+    schedule = check_fused(check_case, case, F16, *options, *NO_CUBIN)[1]
+    assert ("clustered" in schedule) == is_paired
 
 
 @pytest.mark.parametrize(("sides", "tile"), spread(["keys", "two_of_keys", "all", "both"], TILES))

@@ -1,6 +1,7 @@
 // The frame of the attention schedule: which block takes which queries and keys, split keys and the epilogue.
 #include "lower/schedule/attention/attention.h"
 
+#include "ir/tensor_memory.h"
 #include "lower/schedule/epilogue.h"
 #include "lower/schedule/gemm/gemm.h"
 #include "lower/schedule/partials.h"
@@ -124,16 +125,25 @@ static void set_up(struct attention_schedule *self) {
     struct ir_context *context = tiler->builder->context;
     const struct attention_config *config = self->config;
     struct layout layout = attention_layout(config);
-    int teams = config->teams ? config->teams : 1, queries = config->queries / teams, warps = config->warps / teams;
-    self->scores_type = ir_tile_type(context, IR_TILE, DTYPE_F32, (struct point){{queries, config->keys}}, &layout);
+    int teams = config->teams ? config->teams : 1, blocks = attention_blocks(config);
+    int queries = config->queries / blocks / teams, warps = config->warps / teams;
     self->total_type = ir_tile_type(context, IR_TILE, DTYPE_F32, (struct point){{queries, config->width}}, &layout);
-    self->main_loop = (struct main_loop){tiler, config->parts, config->stages, warps, 2};
-    self->main_loop.lanes[LANE_K] = (struct main_loop_lane){&self->problem.k, {{config->keys, config->depth}}, COLUMN};
-    self->main_loop.lanes[LANE_V] = (struct main_loop_lane){&self->problem.v, {{config->width, config->keys}}, COLUMN};
+    // Weights go to tensor memory in whole words, and that layout gives a thread only two neighbours. Those that are
+    // bytes have been reweighed, so their rows never scale the total, which may lie otherwise.
+    if (config->teams && dtype_size(self->problem.dtype) == 1)
+        layout = ir_tmem_row_layout(TEAM_PART / 2);
+    self->scores_type = ir_tile_type(context, IR_TILE, DTYPE_F32, (struct point){{queries, config->keys}}, &layout);
+    self->main_loop =
+        (struct main_loop){tiler, config->parts, config->stages, warps, 2, .is_paired = config->is_paired};
+    struct main_loop_lane *lanes = self->main_loop.lanes;
+    lanes[LANE_K] = (struct main_loop_lane){&self->problem.k, {{config->keys / blocks, config->depth}}, COLUMN};
+    lanes[LANE_V] = (struct main_loop_lane){&self->problem.v, {{config->width / blocks, config->keys}}, COLUMN};
     tiler->kernel->schedule = attention_summary(config);
     tiler->kernel->threads = config->warps * WARP_LANES;
-    tiler->kernel->cluster = config->clustered ? config->splits : 0;
-    self->query_ring = (struct main_loop){tiler, config->parts, config->persists ? QUERY_STAGES : teams, warps, 1};
+    tiler->kernel->cluster = tiler->kernel->schedule.clustered ? config->splits * blocks : 0;
+    self->query_ring = self->main_loop;
+    self->query_ring.stages = config->persists ? QUERY_STAGES : teams;
+    self->query_ring.count = 1;
     self->query_ring.lanes[0] = (struct main_loop_lane){&self->problem.q, {{queries, config->depth}}, ROW};
     if (config->overlaps) {
         self->main_loop.count = 1;
@@ -236,8 +246,10 @@ bool schedule_attention(struct tiler *tiler) {
         return false;
     set_up(&self);
     struct work work = count_work(&self);
-    const struct index_list *grid = tiler_open_grid(tiler, index_list_of(work.blocks->pool, 1, &work.blocks));
+    const struct index *ranks = index_constant(work.blocks->pool, attention_blocks(self.config));
+    const struct index_list *grid = tiler_open_grid(tiler, index_list_pair(work.blocks, ranks));
     work.block = grid->items[0];
+    self.rank = grid->items[1];
     if (self.config->fetches_queries)
         main_loop_declare(&self.query_ring);
     main_loop_declare(&self.main_loop);

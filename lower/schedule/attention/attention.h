@@ -83,7 +83,13 @@ struct attention_config {
     // With tensor memory, and else 0: the teams among which the queries and warps are divided, each one's buffers of
     // scores, and the blocks that should fit a multiprocessor.
     int teams, buffers, resident;
+    // Two blocks share the tile. Each has teams for half of its queries, and loads half of the keys and the values.
+    bool is_paired;
 };
+
+static inline int attention_blocks(const struct attention_config *config) {
+    return 1 + config->is_paired;
+}
 
 // A team moves its queries and totals so many columns at a time.
 enum { QUERY_STAGES = 2, MOST_TEAMS = 2, TEAM_PART = 32 };
@@ -112,7 +118,8 @@ struct attention_schedule {
     struct main_loop values;     // so that each can be released as soon as it is read.
     struct main_loop query_ring; // If the producer fetches them.
     struct attention_team teams[MOST_TEAMS];
-    int team; // The one being written.
+    int team;                 // The one being written,
+    const struct index *rank; // and its block's place in a pair.
     // The loads of masks and biases that it makes a step ahead, and their tiles for the current step.
     ir_nodes early_sides;
     struct ir_node **sides;
@@ -209,6 +216,8 @@ void attention_accumulate(struct attention_schedule *self, struct ir_node **resu
 // The rest are its parts, for teams. This one works out `steps`, in each of a role's warps.
 void attention_count_steps(struct attention_schedule *self, int warps);
 const struct index *attention_tile_of(const struct attention_schedule *self, const struct index *step);
+// The part of the tile of queries that one of this block's teams takes, numbered among all such parts.
+const struct index *attention_team_tile(const struct attention_schedule *self, int team);
 // Part `number` of the queries, where each has so many columns.
 struct ir_node *attention_compute_queries(struct attention_schedule *self, int columns, int number);
 // Evaluates what the logits need for each query alone, ahead of the loop.

@@ -57,7 +57,7 @@ static const struct tastes *tastes_of(const struct main_loop_parts *parts) {
 
 static int pad_head(const struct main_loop_parts *parts, const struct index *head) {
     int size = (int)head->high, step = tastes_of(parts)->shortest_head;
-    while (step < size && step < tastes_of(parts)->head_step)
+    while (step < main_loop_slice_depth(parts) || (step < size && step < tastes_of(parts)->head_step))
         step *= 2;
     return size < step ? step : (size + step - 1) / step * step;
 }
@@ -288,7 +288,9 @@ static double estimate_cycles(const struct tiler *tiler, const struct attention 
     static const double company[MOST_RESIDENT] = {1, 1.42, 1.6};
     bool has_company = wants_company(problem, config) && config->warps == GROUP_WARPS;
     efficiency *= company[(has_company ? MOST_RESIDENT : resident_blocks(tiler, problem, config, config->stages)) - 1];
+    // Bytes take no less time than halves, as the softmax bounds both and their weights pass through shared memory.
     double heads = config->depth + config->width, size = dtype_size(problem->dtype);
+    efficiency *= size == 1 ? 0.4 : 1;
     double step = fmax(2 * heads * config->queries * config->keys /
                            (main_loop_rate(tiler->card, &config->parts, problem->dtype) * efficiency),
                        heads * config->keys * size / tiler->card->cache_rate);
@@ -308,14 +310,14 @@ struct ir_schedule attention_summary(const struct attention_config *config) {
     return (struct ir_schedule){.kind = IR_SCHEDULE_ATTENTION,
                                 .multiplier = config->parts.multiplier->kind,
                                 .tma = config->parts.loader->is_tma,
-                                .rows = config->queries,
+                                .rows = config->queries / attention_blocks(config),
                                 .columns = config->keys,
                                 .depth = config->depth,
                                 .width = config->width,
                                 .warps = config->warps,
                                 .stages = config->stages,
                                 .splits = config->splits,
-                                .clustered = config->clustered};
+                                .clustered = config->clustered || config->is_paired};
 }
 
 static void offer(const struct tiler *tiler, struct attention_config config, double cycles, choices *all) {
@@ -368,9 +370,13 @@ static void add_teams(const struct tiler *tiler, const struct attention *problem
     for (const struct candidate *candidate = candidates; candidate < candidates + COUNT_OF(candidates); candidate++) {
         if (candidate->multiplier != parts.multiplier->kind)
             continue;
-        struct attention_config config = configure_for(tiler, problem, &parts, candidate);
-        if (attention_fit_teams(tiler, problem, &config) && has_its_budgets(tiler, &config))
-            offer(tiler, config, attention_team_cycles(tiler, problem, &config), all);
+        for (int blocks = 1; blocks <= 2; blocks++) {
+            struct attention_config config = configure_for(tiler, problem, &parts, candidate);
+            config.queries *= blocks;
+            config.is_paired = blocks > 1;
+            if (attention_fit_teams(tiler, problem, &config) && has_its_budgets(tiler, &config))
+                offer(tiler, config, attention_team_cycles(tiler, problem, &config), all);
+        }
     }
 }
 
@@ -388,7 +394,8 @@ static bool fit_producer(const struct tiler *tiler, const struct attention *prob
 static void add_tiles(const struct tiler *tiler, const struct attention *problem, struct main_loop_parts parts,
                       struct main_loop_parts fed, choices *all) {
     for (const struct candidate *candidate = candidates; candidate < candidates + COUNT_OF(candidates); candidate++) {
-        if (candidate->multiplier != parts.multiplier->kind || ir_gpu_of(tiler->target)->features & candidate->lacks)
+        if (candidate->multiplier != parts.multiplier->kind || ir_gpu_of(tiler->target)->features & candidate->lacks ||
+            candidate->keys % main_loop_slice_depth(&parts))
             continue;
         struct attention_config config = configure_for(tiler, problem, &fed, candidate);
         if (!fit_producer(tiler, problem, &config))
@@ -409,7 +416,7 @@ const struct attention_config *attention_choose(const struct tiler *tiler, const
     // Threads copy only the live keys, where TMA takes whole tiles.
     needs.feeds_any = !streams_keys(problem);
     struct main_loop_parts fed = main_loop_choose(tiler, needs);
-    needs.takes_tensor_memory = dtype_is_half(problem->dtype) && (is_forced || queries->high >= FEWEST_TEAM_QUERIES);
+    needs.takes_tensor_memory = is_forced || queries->high >= FEWEST_TEAM_QUERIES;
     struct main_loop_parts best = main_loop_choose(tiler, needs);
     choices all = {0};
     if (best.multiplier->in_tensor_memory)

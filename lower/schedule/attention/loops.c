@@ -17,6 +17,11 @@ const struct index *attention_tile_of(const struct attention_schedule *self, con
     return self->problem.follows_data ? attention_live_tile(self, step) : index_add(self->first_step, step);
 }
 
+const struct index *attention_team_tile(const struct attention_schedule *self, int team) {
+    const struct index *block = index_add(index_mul_by(self->query_tile, attention_blocks(self->config)), self->rank);
+    return index_add_by(index_mul_by(block, self->config->teams ? self->config->teams : 1), team);
+}
+
 static struct ir_node *scores_value(struct tiler *tiler, const struct ir_node *node) {
     (void)node;
     return ((struct attention_schedule *)tiler->schedule)->scores;
@@ -72,7 +77,8 @@ static void fetch(const struct main_loop *main_loop, const void *schedule, const
         tile = index_mod(tile, index_max(self->steps, index_constant(step->pool, 1)));
         end = index_mul_by(end, 2);
     }
-    const struct index *tiles[][2] = {{tile, zero}, {zero, tile}};
+    const struct index *own_keys = index_add(index_mul_by(tile, attention_blocks(self->config)), self->rank);
+    const struct index *tiles[][2] = {{own_keys, zero}, {self->rank, tile}};
     const struct index_list *guards = index_guard(index_list_empty(step->pool), index_less(step, end));
     main_loop_fetch(main_loop, in_key_ring(self, step), tiles, guards);
     if (self->config->overlaps && !attention_is_first_of_two(self))
@@ -89,8 +95,7 @@ void attention_produce(struct attention_schedule *self) {
     if (self->problem.follows_data)
         attention_limit_keys(self, 1);
     for (int i = 0; self->config->fetches_queries && i < parts; i++) {
-        const struct index *tile[][2] = {
-            {index_add_by(index_mul_by(self->query_tile, parts), i), index_constant(self->round->pool, 0)}};
+        const struct index *tile[][2] = {{attention_team_tile(self, i), index_constant(self->round->pool, 0)}};
         main_loop_fetch(&self->query_ring, index_add_by(self->round, i), tile, NULL);
     }
     main_loop_fetch_first(&self->main_loop, fetch, self, self->visible_steps);
@@ -98,12 +103,17 @@ void attention_produce(struct attention_schedule *self) {
         self->swept = self->steps;
         main_loop_fetch_first(&self->main_loop, fetch, self, self->steps);
     }
-    if (!probes(self))
-        return;
-    const struct index *steps = attention_steps_needed(self, attention_probe(self, 1));
-    struct tile_loop loop = tiler_open_loop(self->tiler, index_sub(steps, self->visible_steps), 0, NULL);
-    fetch(&self->main_loop, self, index_add(self->visible_steps, loop.counter));
-    tiler_close_loop(self->tiler, &loop, NULL);
+    const struct index *steps = self->visible_steps;
+    if (probes(self)) {
+        steps = attention_steps_needed(self, attention_probe(self, 1));
+        struct tile_loop loop = tiler_open_loop(self->tiler, index_sub(steps, self->visible_steps), 0, NULL);
+        fetch(&self->main_loop, self, index_add(self->visible_steps, loop.counter));
+        tiler_close_loop(self->tiler, &loop, NULL);
+    }
+    if (self->config->is_paired) {
+        main_loop_drain(&self->main_loop, in_key_ring(self, steps));
+        main_loop_drain(&self->values, in_ring(self, steps));
+    }
 }
 
 void attention_count_steps(struct attention_schedule *self, int warps) {
@@ -327,7 +337,8 @@ void attention_take_steps(struct attention_schedule *self, int first, struct ir_
 void attention_begin_softmax(struct attention_schedule *self, struct ir_node **state) {
     self->tiler->schedule = self;
     self->tiler->nested = scores_value;
-    softmax_begin(self->tiler->builder, self->total_type, state);
+    // A team's total is in tensor memory, and not in the state.
+    softmax_begin(self->tiler->builder, self->config->teams ? self->scores_type : self->total_type, state);
     if (!self->config->sweeps_twice)
         return;
     attention_take_steps(self, 0, state);

@@ -111,6 +111,16 @@ static bool has_steady_query(struct arena *arena, const struct attention *proble
     return true;
 }
 
+// The kernel gives the weights the values' type. A byte may hold only those that the model itself has rounded to one.
+static bool has_weights_for(const struct ir_node *attend, enum dtype dtype) {
+    if (dtype_size(dtype) > 1)
+        return true;
+    const struct ir_node *weight = reweighs(attend) ? attend->body->results.items[2] : NULL;
+    while (weight && weight->op == OP_CAST && dtype_is_float(weight->type->dtype) && weight->type->dtype != dtype)
+        weight = weight->operands[0];
+    return weight && weight->type->dtype == dtype && ir_is_hardware_float8(dtype);
+}
+
 static bool match_loads(struct arena *arena, const struct ir_node *parallel, struct attention *problem) {
     const struct ir_node *attend = only_nested(parallel->body, OP_ATTEND);
     const struct ir_node *dot = attend ? only_nested(attend->body, OP_DOT) : NULL;
@@ -128,9 +138,9 @@ static bool match_loads(struct arena *arena, const struct ir_node *parallel, str
     problem->is_paged =
         formula_of(arena, problem->k.load)->nodes.count > 1 || formula_of(arena, problem->v.load)->nodes.count > 1;
     // Nothing but the product may read a key or a value.
-    return has_steady_query(arena, problem) && !(problem->is_paged && reweighs(attend)) &&
-           use_count(dot->body, problem->k.load) == 1 && use_count(attend->body, problem->v.load) == 1 &&
-           use_count(dot->body, dot->body->results.items[1]) == 1 &&
+    return has_steady_query(arena, problem) && has_weights_for(attend, problem->dtype) &&
+           !(problem->is_paged && reweighs(attend)) && use_count(dot->body, problem->k.load) == 1 &&
+           use_count(attend->body, problem->v.load) == 1 && use_count(dot->body, dot->body->results.items[1]) == 1 &&
            use_count(attend->body, attend->body->results.items[1]) == 1;
 }
 
@@ -142,6 +152,9 @@ const char *attention_why_unbounded(struct arena *arena, const struct ir_node *p
 bool attention_match(const struct tiler *tiler, struct attention *problem) {
     struct arena *arena = tiler->builder->arena;
     if (!match_loads(arena, tiler->parallel, problem))
+        return false;
+    // Before tensor memory, sums of 8-bit floats keep too few bits.
+    if (dtype_size(problem->dtype) == 1 && !ir_target_has(tiler->target, IR_FEATURE(TCGEN05)))
         return false;
     const struct ir_node *attend = problem->attend, *dot = problem->dot;
     const struct index_list *variables = index_list_join(tiler->parallel->variables, attend->variables);

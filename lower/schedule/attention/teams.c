@@ -1,6 +1,7 @@
 // Attention in tensor memory. One warp starts every product, and each team of four warps turns the scores of 128
 // queries into weights, which it writes over them for the second product to read. The tensor cores meanwhile serve
-// another team or block, or fill this team's other buffer of scores.
+// another team or block, or fill this team's other buffer of scores. In a pair, each product serves a team of each
+// block.
 //
 // A turn is a step of either sweep. Products run in the order of their issue, so a turn's scores may follow the product
 // that reads the weights in their buffer with no wait.
@@ -12,19 +13,23 @@ static const struct ir_type *memory_type(const struct attention_schedule *self, 
     return ir_tmem_type(self->tiler->builder->context, dtype, (struct point){{IR_TMEM_LANES, columns}});
 }
 
+static struct ir_node *declare_memory(const struct attention_schedule *self, enum dtype dtype, int columns) {
+    return ir_tensor_memory(self->tiler->builder, memory_type(self, dtype, columns), self->config->is_paired);
+}
+
 void attention_declare_teams(struct attention_schedule *self) {
     struct ir_builder *builder = self->tiler->builder;
     const struct attention_config *config = self->config;
     for (struct attention_team *team = self->teams; team < self->teams + config->teams; team++) {
-        team->scores = ir_tensor_memory(builder, memory_type(self, DTYPE_F32, config->buffers * config->keys), false);
-        team->total = ir_tensor_memory(builder, memory_type(self, DTYPE_F32, config->width), false);
+        team->scores = declare_memory(self, DTYPE_F32, config->buffers * config->keys);
+        team->total = declare_memory(self, DTYPE_F32, config->width);
         team->scored = ir_handover(builder, config->buffers, 1, false);
-        team->weighed = ir_handover(builder, config->buffers, IR_GROUP_WARPS, false);
+        team->weighed = ir_handover(builder, config->buffers, IR_GROUP_WARPS, config->is_paired);
         team->summed = ir_handover(builder, 1, 1, false);
         if (config->fetches_queries)
             continue;
-        team->queries = ir_tensor_memory(builder, memory_type(self, self->problem.dtype, config->depth), false);
-        team->asked = ir_handover(builder, 1, IR_GROUP_WARPS, false);
+        team->queries = declare_memory(self, self->problem.dtype, config->depth);
+        team->asked = ir_handover(builder, 1, IR_GROUP_WARPS, config->is_paired);
     }
 }
 
@@ -102,12 +107,10 @@ void attention_multiply(struct attention_schedule *self) {
 
 // A team
 
-static struct ir_node *read_columns(const struct attention_schedule *self, struct ir_node *memory, int first,
-                                    int count) {
-    struct ir_builder *builder = self->tiler->builder;
-    const struct ir_type *type = ir_tile_type(builder->context, IR_TILE, DTYPE_F32,
-                                              (struct point){{IR_TMEM_LANES, count}}, self->total_type->layout);
-    return ir_emit(builder, (struct ir_node){OP_READ, .type = type, IR_OPERANDS(memory), .read = {0, first}});
+static struct ir_node *read_total(const struct attention_schedule *self, int first) {
+    const struct ir_type *type = ir_tile_type(self->tiler->builder->context, IR_TILE, DTYPE_F32,
+                                              (struct point){{IR_TMEM_LANES, TEAM_PART}}, self->total_type->layout);
+    return tiler_read(self->tiler, self->teams[self->team].total, type, point_on(COLUMN, first));
 }
 
 static void write_columns(const struct attention_schedule *self, struct ir_node *memory, int first,
@@ -115,15 +118,19 @@ static void write_columns(const struct attention_schedule *self, struct ir_node 
     ir_emit(self->tiler->builder, (struct ir_node){OP_WRITE, IR_OPERANDS(memory, tile), .read = {0, first}});
 }
 
-// All parts are loaded before the first is moved, so their trips to memory overlap.
+// Parts are loaded together before the first is moved, so their trips to memory overlap. Bytes wait in a register each,
+// and halves in pairs.
 static void write_queries(struct attention_schedule *self, const struct attention_team *team) {
     struct ir_node *parts[LARGEST_HEAD / TEAM_PART];
-    int count = self->config->depth / TEAM_PART;
-    for (int i = 0; i < count; i++)
-        parts[i] = attention_compute_queries(self, TEAM_PART, i);
-    for (int i = 0; i < count; i++)
-        write_columns(self, team->queries, i * TEAM_PART,
-                      tiler_convert(self->tiler, parts[i], self->total_type->layout));
+    int count = self->config->depth / TEAM_PART, together = (int)COUNT_OF(parts) / 2 * dtype_size(self->problem.dtype);
+    for (int first = 0; first < count; first += together) {
+        int end = first + together < count ? first + together : count;
+        for (int i = first; i < end; i++)
+            parts[i] = attention_compute_queries(self, TEAM_PART, i);
+        for (int i = first; i < end; i++)
+            write_columns(self, team->queries, i * TEAM_PART,
+                          tiler_convert(self->tiler, parts[i], self->scores_type->layout));
+    }
     ir_give(self->tiler->builder, team->asked, index_constant(self->steps->pool, 0));
 }
 
@@ -133,8 +140,7 @@ static void shrink_total(struct attention_schedule *self, const struct attention
                          struct ir_node *decay, const struct index *has_decayed) {
     ir_open_region(self->tiler->builder);
     for (int column = 0; column < self->config->width; column += TEAM_PART)
-        write_columns(self, team->total, column,
-                      softmax_by_row(self->tiler, read_columns(self, team->total, column, TEAM_PART), decay));
+        write_columns(self, team->total, column, softmax_by_row(self->tiler, read_total(self, column), decay));
     tiler_close(self->tiler, (struct ir_node){OP_WHEN, .guards = index_guard(where(index_add_by(step, -1)),
                                                                              index_add_by(has_decayed, -1))});
 }
@@ -153,7 +159,8 @@ void attention_team_step(struct attention_schedule *self, const struct index *st
     struct ir_node *decay = NULL, *weights = NULL;
     self->sides = state + FIRST_SIDE;
     ir_take(builder, team->scored, turn);
-    struct ir_node *scores = read_columns(self, buffer_of(self, team, turn, DTYPE_F32), 0, self->config->keys);
+    struct ir_node *scores =
+        tiler_read(self->tiler, buffer_of(self, team, turn, DTYPE_F32), self->scores_type, (struct point){{0, 0}});
     if (attention_is_first_of_two(self))
         ir_give(builder, team->weighed, turn);
     if (reweighs(self->problem.attend)) {
@@ -179,7 +186,7 @@ static void read_result(const struct epilogue_source *source, struct point origi
                         struct ir_node **parts) {
     const struct attention_schedule *self = source->state;
     (void)is_last;
-    parts[0] = read_columns(self, self->teams[self->team].total, origin.at[COLUMN], source->part.at[COLUMN]);
+    parts[0] = read_total(self, origin.at[COLUMN]);
     if (!reweighs(self->problem.attend))
         parts[0] = softmax_normalize(self->tiler, parts[0], self->rows);
 }
@@ -189,7 +196,7 @@ void attention_run_team(struct attention_schedule *self) {
     const struct attention_team *team = &self->teams[self->team];
     struct ir_node *state[MOST_CARRIED] = {0};
     attention_count_steps(self, IR_GROUP_WARPS);
-    self->query_tile = index_add_by(index_mul_by(self->query_tile, self->config->teams), self->team);
+    self->query_tile = attention_team_tile(self, self->team);
     if (!self->config->fetches_queries)
         write_queries(self, team);
     if (problem->follows_data)

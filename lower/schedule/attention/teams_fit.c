@@ -14,6 +14,19 @@ static bool suits(const struct attention *problem, const struct attention_config
     return is_even && axis_group_size(problem->keys)->low > 0 && (config->keys <= SMALL_KEYS || !problem->reads_sides);
 }
 
+static bool can_pair(const struct tiler *tiler, const struct attention *problem,
+                     const struct attention_config *config) {
+    enum { SHORTEST_LINE_BYTES = 32 };
+    return (problem->v.axis == COLUMN || config->width / 2 * dtype_size(problem->dtype) % SHORTEST_LINE_BYTES == 0) &&
+           ir_target_uses(tiler->target, IR_FEATURE(BLOCK_PAIRS) | IR_FEATURE(CLUSTERS) | IR_FEATURE(MULTICAST)) &&
+           axis_group_size(problem->queries)->high > config->queries / 2;
+}
+
+// Of one block's keys and values.
+static int step_bytes(const struct attention *problem, const struct attention_config *config) {
+    return config->keys * (config->depth + config->width) * dtype_size(problem->dtype) / attention_blocks(config);
+}
+
 static int columns_needed(const struct attention *problem, const struct attention_config *config, int buffers) {
     int queries = config->fetches_queries ? 0 : config->depth * dtype_size(problem->dtype) / IR_TMEM_WORD_BYTES;
     return config->teams * (buffers * config->keys + config->width + queries);
@@ -23,15 +36,16 @@ static int columns_needed(const struct attention *problem, const struct attentio
 static int stages_within(const struct attention *problem, const struct attention_config *config, int bytes,
                          int traded_size) {
     int size = dtype_size(problem->dtype), queries = (config->fetches_queries ? config->depth : TEAM_PART) * size;
-    return (bytes - BARRIER_BYTES - config->queries * (queries + TEAM_PART * traded_size)) /
-           (config->keys * (config->depth + config->width) * size);
+    return (bytes - BARRIER_BYTES - config->teams * IR_TMEM_LANES * (queries + TEAM_PART * traded_size)) /
+           step_bytes(problem, config);
 }
 
 // Those that each of two blocks on a multiprocessor could have, where there are enough tiles to want that. Their
 // threads have too few registers for a large tile.
 static int stages_in_company(const struct tiler *tiler, const struct attention *problem,
                              const struct attention_config *config) {
-    if (config->teams > 1 || config->keys > SMALL_KEYS || columns_needed(problem, config, 1) > IR_TMEM_COLUMNS / 2 ||
+    if (config->teams > 1 || config->is_paired || config->keys > SMALL_KEYS ||
+        columns_needed(problem, config, 1) > IR_TMEM_COLUMNS / 2 ||
         index_typical(attention_tiles(problem, config)) <= tiler->sm_count)
         return 0;
     struct epilogue_work work = epilogue_measure(tiler, (struct axis_group[]){problem->queries, problem->width});
@@ -50,7 +64,8 @@ bool attention_fit_teams(const struct tiler *tiler, const struct attention *prob
     config->budgets = config->teams > 1 && config->keys > SMALL_KEYS;
     config->fetches_queries = problem->q.tma_eligible && problem->q.axis == COLUMN;
     int most = stages_within(problem, config, tiler->target.shared_bytes, dtype_size(DTYPE_F32));
-    if (most < 1 || !suits(problem, config) || columns_needed(problem, config, 1) > IR_TMEM_COLUMNS)
+    if (most < 1 || !suits(problem, config) || columns_needed(problem, config, 1) > IR_TMEM_COLUMNS ||
+        (config->is_paired && !can_pair(tiler, problem, config)))
         return false;
     int shared = stages_in_company(tiler, problem, config);
     int64_t turns = attention_steps(problem, config)->high << config->sweeps_twice;
@@ -75,21 +90,22 @@ static double step_cycles(const struct tiler *tiler, const struct attention *pro
     double shared = fmax(products * fmax(busy / card->tensor_share, 1), (SHARED_CYCLES_A_KEY + sides) * config->keys);
     double own = (OWN_CYCLES_A_KEY + sides) * config->keys + OWN_CYCLES;
     own += config->buffers > 1 ? 0 : products + HANDOVER;
-    double loads = config->resident * heads * config->keys * dtype_size(problem->dtype) / card->link_rate;
-    return fmax(fmax(config->teams * config->resident * shared, own),
-                config->stages > 1 ? loads : loads + card->l2_latency);
+    double loads = step_bytes(problem, config) / card->link_rate;
+    // A lone stage is refilled only once the products have read it.
+    double refill = config->stages > 1 ? 0 : config->teams * products + card->l2_latency + loads;
+    return fmax(config->resident * fmax(config->teams * shared, loads), fmax(own, refill));
 }
 
 // Like the other loops' counts, this leaves out a first trip to memory and a last, which every kernel makes.
 double attention_team_cycles(const struct tiler *tiler, const struct attention *problem,
                              const struct attention_config *config) {
-    enum { END_CYCLES = 1500, CYCLES_AN_ELEMENT = 8, COMMON_CYCLES = 1700 };
-    double tiles = (double)index_typical(attention_tiles(problem, config));
+    enum { END_CYCLES = 1500, PAIR_CYCLES = 800, CYCLES_AN_ELEMENT = 8, COMMON_CYCLES = 1700 };
+    double tiles = (double)index_typical(attention_tiles(problem, config)) * attention_blocks(config);
     double longest = (double)index_typical(attention_steps(problem, config)) * (1 + config->sweeps_twice);
     double hidden = (double)index_typical(axis_group_size(problem->queries)) - config->queries;
     double mean = problem->causal.holds ? fmax(longest - fmax(hidden, 0) / config->keys / 2, 1) : longest;
     double step = step_cycles(tiler, problem, config, fmin(tiles / tiler->sm_count, 1));
-    double ends = END_CYCLES + CYCLES_AN_ELEMENT * config->teams * config->width;
+    double ends = END_CYCLES + PAIR_CYCLES * config->is_paired + CYCLES_AN_ELEMENT * config->teams * config->width;
     double waves = tiles / (tiler->sm_count * config->resident);
     waves = mean < longest || config->resident > 1 ? waves + 0.25 : ceil(waves);
     return fmax(waves * (ends + mean * step), ends + longest * step) - COMMON_CYCLES;
