@@ -9,7 +9,8 @@ from tests.emulator.mutations import DATA, NUMBERS, ORDERING, TENSOR_FENCES, out
 
 # Its guard only keeps several warps from storing the same values.
 HARMLESS = {("sm90_tma_window_load_1d", "unguarded_store")}
-HARMLESS |= {("sm100_pair_f16_m256_a_stored", "no_proxy_fence")}  # Only reads come before it.
+# Only reads come before this kernel's fence.
+HARMLESS |= {(f"sm100_pair_{dtype}_m256_a_stored", "no_proxy_fence") for dtype in ("f16", "e4m3")}
 SOURCES = {name: (cases_folder() / name / "kernel.ptx").read_text() for name in case_names()}
 MUTANTS = [
     (name, kind)
