@@ -22,12 +22,13 @@ TORCH_TESTS = ["test_torch.py", "test_torch_sizes.py", "test_torch_backend.py"]
 EVERY_TEST = ["test_api.py", "test_state.py", *TORCH_TESTS]
 # The oldest onnx cannot write the models of the others.
 WRITABLE = "not (narrow_types or bfloat16 or an_lstm_carries)"
+TRANSFORMERS = "transformers==5.17.0"  # A test of the back end compiles its BERT.
 # Python's version, the packages, and pytest's arguments.
 ENVIRONMENTS = {
-    "oldest": (PROJECT["requires-python"].removeprefix(">="), OLDEST, [*EVERY_TEST, "-k", WRITABLE]),
+    "oldest": (PROJECT["requires-python"].removeprefix(">="), [*OLDEST, TRANSFORMERS], [*EVERY_TEST, "-k", WRITABLE]),
     # It traces recurrent layers unlike the releases on either side.
     "torch_2.11": ("3.11", ["torch==2.11.0", "onnx==1.22.0"], ["test_torch.py"]),
-    "newest": ("3.15", ["torch==2.16.0", "onnx==1.24.0"], EVERY_TEST),
+    "newest": ("3.15", ["torch==2.16.0", "onnx==1.24.0", TRANSFORMERS], EVERY_TEST),
 }
 
 

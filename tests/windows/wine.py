@@ -127,6 +127,6 @@ def build_llvm_bridge(folder: Path, without: str = "") -> Path:
     forwarded = " ".join(f"FORWARD({name})" for name in names - {"LLVMConstReal", "LLVMContextSetDiagnosticHandler"})
     (folder / "LLVM-C.spec").write_text("".join(f"@ stdcall {name}() bridge_{name}\n" for name in sorted(names)))
     output_of("cc", "-c", "-fPIC", f"-DFUNCTIONS={forwarded}", PROGRAMS / "llvm_bridge.c", cwd=folder)
-    link = ["winegcc", "-shared", "LLVM-C.spec", "llvm_bridge.o", f"-L{LLVM}/lib", "-lLLVM-22"]
+    link = ["winegcc-stable", "-shared", "LLVM-C.spec", "llvm_bridge.o", f"-L{LLVM}/lib", "-lLLVM-22"]
     output_of(*link, "-o", "LLVM-C.dll.so", cwd=folder)
     return (folder / "LLVM-C.dll.so").rename(folder / "LLVM-C.dll")
