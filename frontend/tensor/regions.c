@@ -55,14 +55,10 @@ static const struct index *room_for(struct tensor *wanted, const struct index *b
     return tensor_measure(most, bound, "samples");
 }
 
-// Along one axis: how many samples each bin has, and the weight of each of the two pixels that a sample touches.
-struct bin_taps {
-    struct tensor *count, *weights;
-};
-
-// Samples beyond a bin's own repeat its last, or with `drops_extras` have no weight.
-static struct bin_taps place_taps(struct sampler *sampler, const struct regions *regions, int axis, int64_t samples,
-                                  bool half_pixel, bool drops_extras) {
+// Along one axis, the weight of each of the two pixels that a sample touches. Samples beyond a bin's own repeat its
+// last. With `averages` they have no weight, and the others share it.
+static struct tensor *place_taps(struct sampler *sampler, const struct regions *regions, int axis, int64_t samples,
+                                 bool half_pixel, bool averages) {
     struct tensor_builder *builder = sampler->x->builder;
     const struct index *size = sampler->x->sizes[2 + axis], *room = index_constant(builder->pool, samples);
     struct tensor *start = tensor_with(OP_SUB, edge(regions, axis, 0), half_pixel ? 0.5 : 0);
@@ -88,32 +84,29 @@ static struct bin_taps place_taps(struct sampler *sampler, const struct regions 
     struct tensor *at = tensor_add(start, tensor_div(tensor_mul(middle, bin), count));
     struct tensor *counts =
         tensor_binary(OP_AND, tensor_binary(OP_LE, tensor_number(at, -1), at), tensor_binary(OP_LE, at, length));
-    counts =
-        tensor_binary(OP_AND, counts, tensor_binary(OP_LT, drops_extras ? number : tensor_number(count, 0), count));
+    counts = tensor_binary(OP_AND, counts, tensor_binary(OP_LT, averages ? number : tensor_number(count, 0), count));
     at = tensor_binary(OP_MIN, tensor_with(OP_MAX, at, 0), tensor_with(OP_SUB, length, 1));
     sampler->positions[axis] =
         tensor_add(tensor_unary(OP_FLOOR, at), tensor_cast(tensor_with(OP_AND, tap, 1), at->dtype));
     struct tensor *weights =
         tensor_sub(tensor_number(at, 1), tensor_unary(OP_ABS, tensor_sub(sampler->positions[axis], at)));
-    return (struct bin_taps){count, tensor_where(counts, weights, tensor_number(weights, 0))};
+    weights = tensor_where(counts, weights, tensor_number(weights, 0));
+    return averages ? tensor_div(weights, tensor_with(OP_MAX, count, 1)) : weights;
 }
 
 struct tensor *tensor_roi_align(struct tensor *x, struct regions regions, enum ir_op combine, int64_t samples,
                                 bool half_pixel) {
     struct sampler sampler = start_sampler(x, &regions);
-    struct bin_taps taps[2];
+    struct tensor *taps[2];
     for (int axis = 0; axis < 2; axis++)
         taps[axis] = place_taps(&sampler, &regions, axis, samples < 0 ? 0 : samples, half_pixel, combine == OP_ADD);
     sampler.channel = tensor_coordinates(x->builder, sampler.shape)->items[1];
     struct tensor *values = tensor_widen(sampler_read(&sampler)), *weight = tensor_number(values, 1);
     // Each axis is broadcast on its own, so that nothing with both axes' taps is worth storing.
     for (int axis = 0; axis < 2; axis++)
-        weight = tensor_mul(weight, tensor_cast(taps[axis].weights, values->dtype));
+        weight = tensor_mul(weight, tensor_cast(taps[axis], values->dtype));
     values = tensor_where(tensor_with(OP_EQ, weight, 0), weight, tensor_mul(values, weight));
     values = tensor_reduce(combine, values, SAMPLE_AXES);
-    if (combine == OP_ADD)
-        values = tensor_div(
-            values, tensor_cast(tensor_with(OP_MAX, tensor_mul(taps[0].count, taps[1].count), 1), values->dtype));
     return tensor_cast(tensor_squeeze(values, SAMPLE_AXES), x->dtype);
 }
 

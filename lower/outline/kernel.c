@@ -138,7 +138,7 @@ static int64_t main_address(const struct group_writer *self, const struct ir_nod
 static int quick_axis(const struct group_writer *self, const struct ir_node *member) {
     const struct index_list *shape = member->type->shape, *origin = origin_of(shape);
     int64_t start = main_address(self, member, origin), least = INT64_MAX;
-    int best = -1;
+    int best = -1, still = -1;
     for (int axis = 0; axis < shape->count; axis++) {
         if (index_is(shape->items[axis], 1))
             continue;
@@ -148,8 +148,11 @@ static int quick_axis(const struct group_writer *self, const struct ir_node *mem
             least = step;
             best = axis;
         }
+        still = step ? still : axis;
     }
-    return best;
+    // A ranged axis would put its size into every other stride, which only contiguous reads repay.
+    bool is_costly = best >= 0 && least > 1 && !index_is_constant(shape->items[best]);
+    return is_costly && still > best && is_mapped(self->writer.group->root) ? still : best;
 }
 
 static const struct index_list *moved_along(const struct ir_node *concat, const struct index_list *coordinates,

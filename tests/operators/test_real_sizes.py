@@ -92,22 +92,22 @@ def forest(rng, n):
 # The builder, the size of n at a batch of 8, and the most launches, KB of PTX, MB of workspace there, and millions of
 # warp instructions at a batch of 1.
 CASES = {
-    "grid_sample": (warp, 8, 3, 50, 4, 3),
-    "grid_sample_cubic": (cubic_warp, 8, 12, 120, 40, 5),
-    "grid_sample_volume": (volume_warp, 8, 8, 100, 64, 6),
-    "roi_align": (region_align(2), 128, 9, 60, 1, 6),
-    "roi_align_adaptive": (region_align(0), 128, 14, 70, 16, 30),
-    "roi_pool": (region_pool, 128, 9, 40, 1, 20),
-    "deform_conv": (deformable, 8, 4, 150, 64, 32),
-    "col2im": (patches_to_image, 8, 1, 10, 0, 0.1),
-    "stft": (spectrogram, 8, 6, 200, 40, 10),
-    "dft": (fourier(65536), 8, 4, 200, 32, 18),
-    "dft_prime": (fourier(4099), 8, 14, 500, 12, 10),
-    "det_3": (determinants(3, 10000), 8, 1, 10, 0, 0.04),
-    "det_32": (determinants(32, 16), 8, 100, 120, 2, 2),
-    "cross_entropy": (language_loss, 256, 4, 30, 1, 6),
-    "linear_attention": (delta_net, 2048, 140, 400, 48, 25),
-    "tree_ensemble": (forest, 512, 10, 80, 4, 0.4),
+    "grid_sample": (warp, 8, 3, 50, 4, 1.5),
+    "grid_sample_cubic": (cubic_warp, 8, 12, 120, 40, 2.5),
+    "grid_sample_volume": (volume_warp, 8, 8, 100, 64, 3),
+    "roi_align": (region_align(2), 128, 9, 60, 1, 3),
+    "roi_align_adaptive": (region_align(0), 128, 14, 70, 16, 15),
+    "roi_pool": (region_pool, 128, 9, 40, 1, 10),
+    "deform_conv": (deformable, 8, 4, 150, 64, 16),
+    "col2im": (patches_to_image, 8, 1, 10, 0, 0.05),
+    "stft": (spectrogram, 8, 6, 200, 40, 5),
+    "dft": (fourier(65536), 8, 4, 200, 32, 9),
+    "dft_prime": (fourier(4099), 8, 14, 500, 12, 5),
+    "det_3": (determinants(3, 10000), 8, 1, 10, 0, 0.02),
+    "det_32": (determinants(32, 16), 8, 100, 120, 2, 1),
+    "cross_entropy": (language_loss, 256, 4, 30, 1, 3),
+    "linear_attention": (delta_net, 2048, 140, 400, 48, 12.5),
+    "tree_ensemble": (forest, 512, 10, 80, 4, 0.2),
 }
 
 
@@ -131,6 +131,16 @@ def test_size(stair, tmp_path, name):
     assert name not in ("roi_align_adaptive", "roi_pool") or variant["kernels"][-1]["schedule"] == "reduce.columns"
 
 
+def test_a_ranged_axis_is_not_put_innermost_for_strided_reads(stair, tmp_path):
+    """Each region's taps are computed from one of its four coordinates."""
+    compile_case(stair, tmp_path, "roi_align")
+    options = ["--dim", "n=1..128", "--set", "unforked=1", "--emit", "loop", "-o", "-"]
+    lines = stair("compile", tmp_path / "model.onnx", "--arch", "sm_80", *options).stdout.splitlines()
+    tables = [line for line in lines if "= allocate" in line]
+    assert tables
+    assert not [line for line in tables if "strides [1," in line]
+
+
 @pytest.mark.full
 @pytest.mark.skipif(not ON_EMULATOR, reason="only the emulator counts instructions")
 @pytest.mark.parametrize("name", CASES)
@@ -141,4 +151,4 @@ def test_answer_and_work(stair, tmp_path, name):
     stair("run", tmp_path / "model.stair", *inputs, *options)
     assert_near(read_tensors(tmp_path, "output"), read_tensors(tmp_path / "test_data_set_0", "output"), 1e-4)
     kernels = json.loads((tmp_path / "stats.json").read_text())["kernels"]
-    assert sum(sum(kernel["instructions"].values()) for kernel in kernels) / 1e6 <= CASES[name][5]
+    assert sum(kernel["instructions"]["total"] for kernel in kernels) / 1e6 <= CASES[name][5]
