@@ -125,7 +125,7 @@ static void set_up(struct attention_schedule *self) {
     struct ir_context *context = tiler->builder->context;
     const struct attention_config *config = self->config;
     struct layout layout = attention_layout(config);
-    int teams = config->teams ? config->teams : 1, blocks = attention_blocks(config);
+    int teams = attention_query_parts(config), blocks = attention_blocks(config);
     int queries = config->queries / blocks / teams, warps = config->warps / teams;
     self->total_type = ir_tile_type(context, IR_TILE, DTYPE_F32, (struct point){{queries, config->width}}, &layout);
     // Weights go to tensor memory in whole words, and that layout gives a thread only two neighbours. Those that are

@@ -91,6 +91,11 @@ static inline int attention_blocks(const struct attention_config *config) {
     return 1 + config->is_paired;
 }
 
+// The parts into which a block divides its queries: one for each team, or else the whole.
+static inline int attention_query_parts(const struct attention_config *config) {
+    return config->teams ? config->teams : 1;
+}
+
 // A team moves its queries and totals so many columns at a time.
 enum { QUERY_STAGES = 2, MOST_TEAMS = 2, TEAM_PART = 32 };
 

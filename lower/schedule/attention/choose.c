@@ -288,9 +288,10 @@ static double estimate_cycles(const struct tiler *tiler, const struct attention 
     static const double company[MOST_RESIDENT] = {1, 1.42, 1.6};
     bool has_company = wants_company(problem, config) && config->warps == GROUP_WARPS;
     efficiency *= company[(has_company ? MOST_RESIDENT : resident_blocks(tiler, problem, config, config->stages)) - 1];
-    // Bytes take no less time than halves, as the softmax bounds both and their weights pass through shared memory.
     double heads = config->depth + config->width, size = dtype_size(problem->dtype);
-    efficiency *= size == 1 ? 0.4 : 1;
+    // Bytes take no less time than halves, as the softmax bounds both and their weights pass through shared memory.
+    static const double byte_efficiency = 0.4;
+    efficiency *= size == 1 ? byte_efficiency : 1;
     double step = fmax(2 * heads * config->queries * config->keys /
                            (main_loop_rate(tiler->card, &config->parts, problem->dtype) * efficiency),
                        heads * config->keys * size / tiler->card->cache_rate);

@@ -19,7 +19,7 @@ const struct index *attention_tile_of(const struct attention_schedule *self, con
 
 const struct index *attention_team_tile(const struct attention_schedule *self, int team) {
     const struct index *block = index_add(index_mul_by(self->query_tile, attention_blocks(self->config)), self->rank);
-    return index_add_by(index_mul_by(block, self->config->teams ? self->config->teams : 1), team);
+    return index_add_by(index_mul_by(block, attention_query_parts(self->config)), team);
 }
 
 static struct ir_node *scores_value(struct tiler *tiler, const struct ir_node *node) {
@@ -91,7 +91,7 @@ static bool probes(const struct attention_schedule *self) {
 
 // The visible keys are wanted in any case, so they do not wait for the probe.
 void attention_produce(struct attention_schedule *self) {
-    int parts = self->config->teams ? self->config->teams : 1;
+    int parts = attention_query_parts(self->config);
     if (self->problem.follows_data)
         attention_limit_keys(self, 1);
     for (int i = 0; self->config->fetches_queries && i < parts; i++) {
