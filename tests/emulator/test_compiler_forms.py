@@ -26,6 +26,7 @@ from tests.golden.test_hopper import PROBLEMS
 from tests.harness.golden import ARCHITECTURES, DATA_SET
 from tests.harness.tensors import tensor_files, write_tensors
 from tests.quantized import test_float8_attention as float8
+from tests.quantized import test_microscaled as microscaled
 from tests.quantized.test_fusion import Layers, full
 
 CASES = {name: partial(product, **shape) for name, shape in (PRODUCTS | OPERAND_ORDERS).items() if "50257" not in name}
@@ -99,6 +100,17 @@ def test_contractions(stair, tmp_path, name):
 def test_tensor_memory(stair, tmp_path, problem, name):
     forms = forms_of(stair, write(PROBLEMS[problem](), tmp_path / "case"), tmp_path, "sm_100", *FORMS[name][0])
     assert any(form.startswith("tcgen05.mma") for form in forms)
+    assert not uncalibrated(forms)
+
+
+@microscaled.recipes
+@pytest.mark.parametrize("name", ["persistent", full("pair")])
+def test_block_scales(stair, tmp_path, recipe, name):
+    graph, answer = microscaled.layer(recipe, columns=64, depth=256)
+    microscaled.check(stair, tmp_path, graph, answer, *microscaled.FORMS[name], "--disable", "cubin")
+    write_tensors(tmp_path / DATA_SET, "input", graph.inputs.items())
+    forms = forms_of(stair, graph.save(tmp_path).parent, tmp_path, "sm_100", *microscaled.FORMS[name])
+    assert any(form.startswith("tcgen05.cp") for form in forms)
     assert not uncalibrated(forms)
 
 

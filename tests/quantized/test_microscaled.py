@@ -1,16 +1,13 @@
 """MXFP8 and NVFP4 give the right answer on every target, and run on tcgen05 with block scales where it is."""
 
-import json
-
 import numpy as np
 import pytest
 from onnx import ValueInfoProto, helper
 
 from tests.cases.model import op
-from tests.emulator.test_compiler_forms import uncalibrated
 from tests.golden.test_blackwell import form
 from tests.harness.golden import ARCHITECTURES, precision_options
-from tests.harness.tensors import assert_near, tensor_files
+from tests.harness.tensors import assert_near
 from tests.quantized.graphs import NO_CUBIN, Graph, assert_same_bits, number, schedules
 from tests.quantized.microscaled import BLOCKS, E2M1, E4M3, E8M0, Network, dequantize, quantize
 
@@ -118,17 +115,6 @@ def test_form(stair, tmp_path, recipe, name):
     tile = dict(option.split("=") for option in FORMS[name] if "=" in option)["contract.columns"]
     assert f" 128x{tile}x128," in compiled.variant()["kernels"][-1]["schedule"]
     assert (b".cta_group::2" in compiled.path.read_bytes()) == ("pair" in name)
-
-
-@recipes
-@pytest.mark.parametrize("name", ["persistent", pytest.param("pair", marks=full)])
-def test_its_forms_are_calibrated(stair, tmp_path, recipe, name):
-    graph, answer = layer(recipe, columns=64, depth=256)
-    compiled, stats = check(stair, tmp_path, graph, answer, *FORMS[name], *NO_CUBIN), tmp_path / "stats.json"
-    stair("run", compiled.path, *tensor_files(tmp_path / "data", "input"), "--device", "emu", "--stats", stats)
-    forms = {form for kernel in json.loads(stats.read_text())["kernels"] for form in kernel["forms"]}
-    assert any(form.startswith("tcgen05.cp") for form in forms)
-    assert not uncalibrated(forms)
 
 
 @recipes
