@@ -1,6 +1,7 @@
 """Fixtures and options that every pytest folder shares."""
 
 import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,13 @@ def pytest_collection_modifyitems(config, items):
     count = config.getoption("sample")
     if count is not None and count < len(items):
         items[:] = [items[i] for i in sorted(random.Random(0).sample(range(len(items)), count))]
+
+
+@pytest.fixture(autouse=True)
+def same_draws():
+    """A test's tensors are the same in every run and every order. PyTorch is too slow to import for all."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

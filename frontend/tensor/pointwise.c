@@ -115,6 +115,13 @@ struct tensor *tensor_with(enum ir_op op, struct tensor *x, double number) {
     return tensor_binary(op, x, tensor_number(x, number));
 }
 
+struct tensor *tensor_fma(struct tensor *x, struct tensor *scale, struct tensor *shift) {
+    scale = tensor_broadcast(tensor_cast(scale, x->dtype), x->shape);
+    shift = tensor_broadcast(tensor_cast(shift, x->dtype), x->shape);
+    return tensor_emit(x->builder, x->dtype, x->shape,
+                       (struct ir_node){OP_FMA, IR_OPERANDS(x->node, scale->node, shift->node)});
+}
+
 struct tensor *tensor_where(struct tensor *condition, struct tensor *a, struct tensor *b) {
     struct tensor_builder *builder = a->builder;
     if (condition->dtype != DTYPE_BOOL)

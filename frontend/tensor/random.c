@@ -38,10 +38,7 @@ static double number_in(const struct tensor *x) {
 static struct tensor *scale_and_shift(struct tensor *x, struct tensor *scale, struct tensor *shift) {
     if (number_in(scale) == 1 && number_in(shift) == 0)
         return x;
-    scale = tensor_broadcast(tensor_cast(scale, x->dtype), x->shape);
-    shift = tensor_broadcast(tensor_cast(shift, x->dtype), x->shape);
-    return tensor_emit(x->builder, x->dtype, x->shape,
-                       (struct ir_node){OP_FMA, IR_OPERANDS(x->node, scale->node, shift->node)});
+    return tensor_fma(x, scale, shift);
 }
 
 static double rounded(double value, enum dtype dtype) {

@@ -54,6 +54,21 @@ static struct tensor *source_positions(struct tensor_builder *builder, const str
     }
 }
 
+// The same, as multiples of a step. PyTorch's kernels round once, except those that antialias.
+static struct tensor *stepped_positions(struct tensor_builder *builder, const struct line *line) {
+    struct tensor *at = tensor_iota(builder, DTYPE_F32, index_list_of(builder->pool, 1, &line->to), 0);
+    struct tensor *count = tensor_of_size(builder, DTYPE_F32, line->to);
+    if (line->resize->grid == GRID_ALIGN_CORNERS) {
+        struct tensor *gaps = tensor_with(OP_MAX, tensor_with(OP_SUB, count, 1), 1);
+        return tensor_mul(at, tensor_div(tensor_with(OP_SUB, line->length, 1), gaps));
+    }
+    double scale = line->given.scale;
+    struct tensor *step = scale ? tensor_number(count, 1 / scale) : tensor_div(line->length, count);
+    at = tensor_with(OP_ADD, at, 0.5);
+    return line->resize->antialias ? tensor_with(OP_SUB, tensor_mul(at, step), 0.5)
+                                   : tensor_fma(at, step, tensor_number(count, -0.5));
+}
+
 // `positions` are whole numbers, and are clamped to the axis.
 static struct tensor *sample(struct tensor *x, const struct line *line, struct tensor *positions) {
     positions = tensor_binary(OP_MIN, tensor_with(OP_MAX, positions, 0), tensor_with(OP_SUB, line->length, 1));
@@ -161,7 +176,7 @@ struct tensor *tensor_resize(struct tensor *x, const struct resize *resize) {
             continue;
         }
         line.scale = line.scale ? line.scale : tensor_div(tensor_of_size(builder, DTYPE_F32, line.to), line.length);
-        struct tensor *at = source_positions(builder, &line);
+        struct tensor *at = (resize->multiplies_by_step ? stepped_positions : source_positions)(builder, &line);
         x = resize->filter == RESIZE_NEAREST ? sample(x, &line, round_position(at, &line)) : interpolate(x, &line, at);
         if (crops)
             outside[axis] = tensor_binary(OP_OR, tensor_with(OP_LT, at, 0),

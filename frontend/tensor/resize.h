@@ -25,6 +25,9 @@ struct resize {
     bool exclude_outside, antialias;
     // GRID_ALIGN_CORNERS aligns the last element, and not the end of the unrounded length that a scale gives.
     bool aligns_last_element;
+    // Positions are multiples of a rounded step, as in PyTorch, and not quotients, as in ONNX. Their last bits differ,
+    // which far along a wide image is a few ten-thousandths of a pixel. For GRID_HALF_PIXEL and GRID_ALIGN_CORNERS.
+    bool multiplies_by_step;
     // A NULL size follows from the scale, and a zero scale from the size. With neither, the axis stays.
     struct resize_axis {
         const struct index *size;

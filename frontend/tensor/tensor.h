@@ -176,6 +176,8 @@ struct tensor *tensor_mul(struct tensor *a, struct tensor *b);
 struct tensor *tensor_div(struct tensor *a, struct tensor *b);
 // `x` op a number.
 struct tensor *tensor_with(enum ir_op op, struct tensor *x, double number);
+// x * scale + shift, rounded once. The other two take the type and shape of `x`.
+struct tensor *tensor_fma(struct tensor *x, struct tensor *scale, struct tensor *shift);
 struct tensor *tensor_where(struct tensor *condition, struct tensor *a, struct tensor *b);
 struct tensor *tensor_cast(struct tensor *x, enum dtype dtype);
 // f16 and bf16 become f32; other types stay.

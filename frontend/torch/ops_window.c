@@ -271,7 +271,7 @@ static struct tensor *import_interpolate(struct torch_node *node) {
                             .cubic_coefficient = antialias ? -0.5 : -0.75,
                             .exclude_outside = antialias,
                             .antialias = antialias,
-                            .aligns_last_element = true};
+                            .multiplies_by_step = true};
     for (int axis = 2; axis < x->rank; axis++) {
         resize.axes[axis] = resized_axis(node, x, axis);
         // Except in plain bicubic, an axis that keeps its size is copied, whatever scale led to that.

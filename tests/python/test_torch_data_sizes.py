@@ -60,4 +60,20 @@ def test_any_factor_resizes_a_range(mode, scale):
     module = Apply(lambda x, _: (F.interpolate(x, scale_factor=scale, mode=mode),))
     with stair.compile(module, (random(1, 2, 10, 12), 0), dims={"x.2": (8, 32), "x.3": (8, 400)}, **OPTIONS) as model:
         for x in (random(1, 2, 10, 100), random(1, 2, 31, 300)):
-            torch.testing.assert_close(model(x, 0), module(x, 0), atol=2e-4, rtol=0)
+            torch.testing.assert_close(model(x, 0), module(x, 0), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale_factor": 2.3, "mode": "bicubic"},
+        {"size": (5, 2777), "mode": "bilinear"},
+        {"size": (1, 2777), "mode": "bilinear", "align_corners": True},
+        {"scale_factor": 0.7, "mode": "bilinear", "antialias": True},
+    ],
+    ids=["factor", "size", "corners", "antialias"],
+)
+def test_a_wide_image_is_sampled_where_pytorch_samples_it(options):
+    module, x = Apply(lambda x, _: (F.interpolate(x, **options),)), random(1, 1, 4, 3840)
+    with stair.compile(module, (x, 0), **OPTIONS) as model:
+        torch.testing.assert_close(model(x, 0), module(x.cpu(), 0), atol=1e-5, rtol=0, check_device=False)
