@@ -266,6 +266,18 @@ def test_decoding_splits_the_keys(check_case, name, target):
     assert "splits" in schedule
 
 
+@pytest.mark.parametrize(("target", "heads", "queries", "keys"), [(MMA, 8, 512, 512), (WGMMA, 12, 128, 4096)])
+def test_a_prompt_does_not_send_waves_of_partial_results_through_memory(
+    compile_for, tmp_path, target, heads, queries, keys
+):
+    """Many splits would fill the last wave a little better, and the clock puts them at twice the time."""
+    graph = target.graph()
+    folder = write(graph.case(plain(graph, queries=queries, keys=keys, depth=128, batch=1, heads=heads)), tmp_path)
+    kernels = compile_for(target.arch, folder / "model.onnx", *target.options, *NO_CUBIN).variant()["kernels"]
+    (schedule,) = [kernel["schedule"] for kernel in kernels if kernel["schedule"].startswith("attention")]
+    assert "splits" not in schedule or "clustered" in schedule
+
+
 FEW_QUERIES = {
     "one": {"queries": 1, "keys": 300, "heads": 6, "key_heads": 2},
     "one_key": {"queries": 1, "keys": 2, "heads": 4, "key_heads": 1},

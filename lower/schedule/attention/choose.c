@@ -304,7 +304,11 @@ static double estimate_cycles(const struct tiler *tiler, const struct attention 
     double cycles = steps * fmax(waves * step + STEP_LATENCY / 4.0, STEP_LATENCY);
     if (config->clustered)
         return cycles + TRADE_LATENCY + waves * traded_words(config) * WORD_CYCLES;
-    return config->splits == 1 ? cycles : cycles + SPLIT_LATENCY + (waves + config->splits) * STEP_LATENCY / 2;
+    if (config->splits == 1)
+        return cycles;
+    // Each block's partial results go to memory and come back. SPLIT_LATENCY covers those of one wave.
+    double round_trip = 2.0 * config->queries * config->width * dtype_size(DTYPE_F32) / tiler->card->cache_rate;
+    return cycles + SPLIT_LATENCY + (waves + config->splits) * STEP_LATENCY / 2 + (waves - 1) * round_trip;
 }
 
 struct ir_schedule attention_summary(const struct attention_config *config) {
